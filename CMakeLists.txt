@@ -10,7 +10,7 @@ foreach(dependency ${message_dependencies})
 endforeach()
 
 # The track messages live in the core, which writes them to bags without ROS.
-set(core_definitions ${CMAKE_CURRENT_SOURCE_DIR}/ovmono3d_core/messages/definitions/ovmono3d)
+set(core_definitions ${CMAKE_CURRENT_SOURCE_DIR}/ovmono3d_core/io/messages/definitions/ovmono3d)
 rosidl_generate_interfaces(${PROJECT_NAME}
   ${core_definitions}:msg/Track.msg
   ${core_definitions}:msg/TrackArray.msg

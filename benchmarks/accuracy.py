@@ -14,11 +14,11 @@ from tabulate import tabulate
 
 from ovmono3d_core import Detector
 from ovmono3d_core.cli.options import add_settings, read_settings
-from ovmono3d_core.datasets import open_dataset
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.run import Run, categories_to_score, for_average_precision
 from ovmono3d_core.evaluation.sources import EvalSettings, Live, Recorded, TrueBoxes
 from ovmono3d_core.evaluation.text import number
+from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.settings import DetectorSettings
 
 COLUMNS = {

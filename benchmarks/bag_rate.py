@@ -21,16 +21,16 @@ import psutil
 from PIL import Image
 
 from ovmono3d_core import Detector
-from ovmono3d_core.bags.convert import OPTICAL_FRAME, header_message, transform_message
-from ovmono3d_core.bags.detect import detect_bag
-from ovmono3d_core.bags.reader import COMPRESSED_IMAGE, TF, Bag
-from ovmono3d_core.bags.shots import Shots, TopicSettings
-from ovmono3d_core.bags.writer import BagWriter
 from ovmono3d_core.geometry.ground import UPRIGHT, level_axes
-from ovmono3d_core.messages.camera_info import info_message
-from ovmono3d_core.messages.images import image_message
-from ovmono3d_core.messages.types import make_stored as make
-from ovmono3d_core.messages.view import FrameSettings
+from ovmono3d_core.io.bags.convert import OPTICAL_FRAME, header_message, transform_message
+from ovmono3d_core.io.bags.detect import detect_bag
+from ovmono3d_core.io.bags.frames import BagFrames, TopicSettings
+from ovmono3d_core.io.bags.reader import COMPRESSED_IMAGE, TF, Bag
+from ovmono3d_core.io.bags.writer import BagWriter
+from ovmono3d_core.io.messages.camera_info import info_message
+from ovmono3d_core.io.messages.images import image_message
+from ovmono3d_core.io.messages.types import make_stored as make
+from ovmono3d_core.io.messages.viewpoint import FrameSettings
 from ovmono3d_core.samples import DEMO_PROMPTS, demo_frame
 from ovmono3d_core.settings import CameraSettings
 
@@ -65,7 +65,7 @@ def record(path: Path, width: int, height: int, jpeg: bool, frames: int) -> Path
 
 
 def compare(name: str, path: Path, detector: Detector, frames: FrameSettings, scratch: Path) -> None:
-    shots = Shots(Bag(path), TopicSettings(), CameraSettings(), frames)
+    shots = BagFrames(Bag(path), TopicSettings(), CameraSettings(), frames)
     held = [(shot.rgb(), shot.view.camera) for shot in islice(shots.read(), FRAMES)]
     detector(*held[0])
     started = time.perf_counter()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ovmono3d_core.evaluation.team import Team
+from ovmono3d_core.evaluation.process_group import ProcessGroup
 from ovmono3d_core.synthetic import dataset
 from ovmono3d_core.training.recipe import read_recipe
 from ovmono3d_core.training.trainer import Trainer
@@ -55,7 +55,7 @@ def main() -> None:
             "cached_views": 1,
             "depth_encoding": encoding,
         }
-        trainer = Trainer(recipe.replace(options=options), arguments.folder / encoding, Team())
+        trainer = Trainer(recipe.replace(options=options), arguments.folder / encoding, ProcessGroup())
         trainer.run()
         rows.append([encoding, *(figures["cube_depth_error"] for figures in trainer.figures.values())])
     print("Median error of the cube depth, in percent:\n")

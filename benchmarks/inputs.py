@@ -19,7 +19,7 @@ from tabulate import tabulate
 
 from ovmono3d_core import Camera, Detector, samples
 from ovmono3d_core.cli.options import add_settings, read_settings
-from ovmono3d_core.images import read_rgb
+from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.lift.size_table import read_table
 from ovmono3d_core.settings import DetectorSettings
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from ovmono3d_core.evaluation.team import Team
+from ovmono3d_core.evaluation.process_group import ProcessGroup
 from ovmono3d_core.training.data import open_data, training_frames
 from ovmono3d_core.training.recipe import read_recipe
 from ovmono3d_core.training.trainer import Trainer
@@ -46,7 +46,7 @@ def main() -> int:
 
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        trainer = Trainer(recipe, arguments.output or Path(scratch), Team())
+        trainer = Trainer(recipe, arguments.output or Path(scratch), ProcessGroup())
         trainer.run()
     frames = trainer.batches.frames[0]
     with torch.no_grad():

@@ -15,15 +15,15 @@ import numpy as np
 from tabulate import tabulate
 
 from ovmono3d_core import Detector
-from ovmono3d_core.bags import TopicSettings
-from ovmono3d_core.calibration.footage import read_footage
-from ovmono3d_core.calibration.mount import estimate_mount
-from ovmono3d_core.calibration.traffic import FRAMES, SEARCH, watch_traffic
 from ovmono3d_core.cli.options import add_settings, read_settings
-from ovmono3d_core.datasets import open_dataset
+from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.ground import angles_from_up
-from ovmono3d_core.runtime.weights import model_folder
+from ovmono3d_core.io.bags import TopicSettings
+from ovmono3d_core.io.datasets import open_dataset
+from ovmono3d_core.roadside.calibration.footage import read_footage
+from ovmono3d_core.roadside.calibration.mount import estimate_mount
+from ovmono3d_core.roadside.calibration.traffic import FRAMES, SEARCH, watch_traffic
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
 
 POLES = "dair_v2x_i/val.json", "rope3d/val.json"
@@ -34,7 +34,7 @@ REST_SECONDS = 0.05  # lets the last contender's spinning threads go to sleep
 
 
 def timings(data: Path, settings: DetectorSettings) -> str:
-    from ovmono3d_core.speed.peers import peers
+    from ovmono3d_core.evaluation.speed.peers import peers
 
     rows, peer = [], peers(model_folder(settings.detector), PROMPTS)[0]
     with closing(Detector(**dict(settings.replace(prompts=PROMPTS, mode="roadside")))) as detector:

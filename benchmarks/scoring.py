@@ -17,10 +17,10 @@ from processes import COMMAND, run
 from scipy.spatial.transform import Rotation
 
 from ovmono3d_core import Camera, Detections
-from ovmono3d_core.datasets import Dataset, Frame, Truths
-from ovmono3d_core.datasets.omni3d import to_omni3d
-from ovmono3d_core.datasets.predictions import omni3d_writer
 from ovmono3d_core.geometry.cuboid import outlines
+from ovmono3d_core.io.datasets import Dataset, Frame, Truths
+from ovmono3d_core.io.datasets.omni3d import to_omni3d
+from ovmono3d_core.io.datasets.predictions import omni3d_writer
 
 CAMERA = Camera([[700, 0, 640], [0, 700, 360], [0, 0, 1]], 1280, 720)
 CATEGORIES = ("car", "chair", "cup", "pallet", "tram")

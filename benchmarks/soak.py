@@ -20,9 +20,9 @@ from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from ovmono3d_core import Camera
-from ovmono3d_core.images import read_rgb
-from ovmono3d_core.messages.camera_info import info_message
-from ovmono3d_core.messages.images import image_message
+from ovmono3d_core.io.images import read_rgb
+from ovmono3d_core.io.messages.camera_info import info_message
+from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_core.samples import FOLDER
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
 from ovmono3d_ros.messages import make

@@ -21,8 +21,8 @@ from scipy.optimize import linear_sum_assignment
 
 from ovmono3d_core import Detections, Detector
 from ovmono3d_core.cli.options import add_settings, read_settings
-from ovmono3d_core.datasets.kitti_raw import DriveFrame, find_drive, read_kitti_raw
 from ovmono3d_core.geometry.boxes2d import box_iou
+from ovmono3d_core.io.datasets.kitti_raw import DriveFrame, find_drive, read_kitti_raw
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.tracking import Tracker, Tracks
 

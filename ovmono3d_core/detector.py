@@ -9,23 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ovmono3d_core.detect.finder import open_finder
+from ovmono3d_core.detect.finder import open_detector2d
 from ovmono3d_core.detect.region import stands_in
 from ovmono3d_core.detect.road_users import RoadUsers
 from ovmono3d_core.detect.selection import select
 from ovmono3d_core.detect.tiling import views_for
 from ovmono3d_core.detect.upright import turned_back
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines import cache
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import quarter_turns
-from ovmono3d_core.images import check_pixel_count
-from ovmono3d_core.lift.lifter import Sighting, open_lifter
-from ovmono3d_core.lift.road import check_sees_the_road, on_the_road
-from ovmono3d_core.lift.road_sizes import named_by_size
+from ovmono3d_core.io.images import check_pixel_count
+from ovmono3d_core.lift.lifter import LiftInput, open_lifter
 from ovmono3d_core.lift.size_table import SizePrior, SizeTable, read_table
 from ovmono3d_core.limits import MAX_DETECTIONS
-from ovmono3d_core.runtime import cache
+from ovmono3d_core.roadside.road import check_sees_the_road, on_the_road
+from ovmono3d_core.roadside.road_sizes import named_by_size
 from ovmono3d_core.settings import DetectorSettings, prompt_key
 
 
@@ -42,7 +42,7 @@ class _Search(NamedTuple):
 
 class _Models:
     def __init__(self, settings: DetectorSettings) -> None:
-        self.finder = finder = open_finder(settings)
+        self.finder = finder = open_detector2d(settings)
         self.lifter = open_lifter(settings, finder.backend)
         names, _ = read_table()
 
@@ -133,7 +133,7 @@ class Detector:
 
         labels = [settings.prompts[query] for query in queries]
         priors = search.priors.rows(queries)
-        found = self._lift(Sighting(rgb, camera, depth, labels, scores, boxes, priors, settings.mode))
+        found = self._lift(LiftInput(rgb, camera, depth, labels, scores, boxes, priors, settings.mode))
         # The lifter may have changed the scores.
         ranges = np.linalg.norm(found.centers, axis=1)
         kept = found.scores >= search.thresholds[queries]
@@ -166,10 +166,10 @@ class Detector:
         priors = self._models.size_table.priors(labels, self.settings.sizes)
         confidences = np.ones(len(labels)) if scores is None else np.asarray(scores)
         return self._lift(
-            Sighting(rgb, camera, depth, list(labels), confidences, boxes, priors, mode, foreign=True)
+            LiftInput(rgb, camera, depth, list(labels), confidences, boxes, priors, mode, foreign=True)
         )
 
-    def _lift(self, seen: Sighting) -> Detections:
+    def _lift(self, seen: LiftInput) -> Detections:
         found = self._models.lifter(seen)
         return on_the_road(found, seen.camera, seen.priors) if seen.mode == "roadside" else found
 

@@ -6,7 +6,7 @@ from typing import Any
 from rclpy.node import Node
 from vision_msgs.msg import Detection2DArray
 
-from ovmono3d_core.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_ros.recent import Recent
 from ovmono3d_ros.subscription import MatchedSubscription
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection3DArray
 
-from ovmono3d_core.images import write_rgb
-from ovmono3d_core.messages.detections import detections_from_message
-from ovmono3d_core.messages.images import decode_image
-from ovmono3d_core.results import describe
+from ovmono3d_core.io.images import write_rgb
+from ovmono3d_core.io.messages.detections import detections_from_message
+from ovmono3d_core.io.messages.images import decode_image
+from ovmono3d_core.io.results import describe
 from ovmono3d_core.samples import DEMO_PROMPTS, demo_frame
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
 

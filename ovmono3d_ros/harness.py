@@ -23,8 +23,8 @@ from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.messages.camera_info import camera_info_topic, info_message
-from ovmono3d_core.messages.images import image_message
+from ovmono3d_core.io.messages.camera_info import camera_info_topic, info_message
+from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_ros.messages import make
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from ovmono3d.msg import Stats
 from rclpy.node import Node
 
-from ovmono3d_core.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_ros.messages import publisher_on
 
 _REPEAT_SECONDS = 30.0

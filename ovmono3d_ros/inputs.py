@@ -9,8 +9,8 @@ from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.messages.camera_info import camera_info_topic
-from ovmono3d_core.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.camera_info import camera_info_topic
+from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_ros.boxes import KEPT_FOR_BOXES, BoxPairer
 from ovmono3d_ros.recent import Recent
 from ovmono3d_ros.settings import Config, NodeSettings

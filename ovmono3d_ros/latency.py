@@ -20,8 +20,8 @@ from vision_msgs.msg import Detection3DArray
 from ovmono3d_core import samples
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.messages.camera_info import info_message
-from ovmono3d_core.messages.images import byte_array, decode_image, image_message
+from ovmono3d_core.io.messages.camera_info import info_message
+from ovmono3d_core.io.messages.images import byte_array, decode_image, image_message
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
 from ovmono3d_ros.messages import make
 

@@ -1,4 +1,4 @@
-"""rclpy's messages, for the writers of `ovmono3d_core.messages`, and their publishers."""
+"""rclpy's messages, for the writers of `ovmono3d_core.io.messages`, and their publishers."""
 
 from functools import cache
 from importlib import import_module

@@ -11,8 +11,14 @@ from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.messages.geometry import pose_message, vector_message
-from ovmono3d_core.messages.view import Lookup, View, describe_mount, level_from_camera, site_from_camera
+from ovmono3d_core.io.messages.geometry import pose_message, vector_message
+from ovmono3d_core.io.messages.viewpoint import (
+    Lookup,
+    Viewpoint,
+    describe_mount,
+    level_from_camera,
+    site_from_camera,
+)
 from ovmono3d_ros.health import Health
 from ovmono3d_ros.messages import make
 from ovmono3d_ros.settings import Config
@@ -30,7 +36,7 @@ class MountReporter:
         self._mount = ""
         self._logged_at = 0.0
 
-    def report(self, view: View, config: Config, lookup_now: Lookup) -> None:
+    def report(self, view: Viewpoint, config: Config, lookup_now: Lookup) -> None:
         """Call for each frame. Nothing is said twice, and a mount that moves is logged now and then."""
         camera, mount = view.camera, describe_mount(view.camera)
         (fx, _, cx), (_, fy, cy), _ = camera.K
@@ -62,7 +68,7 @@ class MountReporter:
         self._static_tf.publish(TFMessage(transforms=links))
 
 
-def _links(view: View, config: Config) -> list[Any]:
+def _links(view: Viewpoint, config: Config) -> list[Any]:
     """A surveyed site is the camera's parent, so that several cameras can share it. The rest hang from it."""
     frames, optical = config.frames, view.optical_frame
     under = {config.node.view_frame, "" if frames.site_pose else frames.site_frame} - {""}
@@ -85,7 +91,7 @@ def _link(parent: str, child: str, pose: np.ndarray) -> Any:
     )
 
 
-def _suspicion(view: View, config: Config, lookup_now: Lookup) -> str:
+def _suspicion(view: Viewpoint, config: Config, lookup_now: Lookup) -> str:
     frames = config.frames
     if not view.optical_frame:
         return "The image has no frame_id, so RViz and TF cannot place the boxes; set optical_frame"

@@ -13,12 +13,12 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.drawing import draw_overlay
-from ovmono3d_core.messages.detections import detections_2d_message, detections_message, tracks_message
-from ovmono3d_core.messages.images import image_message
-from ovmono3d_core.messages.markers import markers_message
-from ovmono3d_core.messages.obstacles import obstacles_message
-from ovmono3d_core.messages.view import View
+from ovmono3d_core.io.drawing import draw_overlay
+from ovmono3d_core.io.messages.detections import detections_2d_message, detections_message, tracks_message
+from ovmono3d_core.io.messages.images import image_message
+from ovmono3d_core.io.messages.markers import markers_message
+from ovmono3d_core.io.messages.obstacles import obstacles_message
+from ovmono3d_core.io.messages.viewpoint import Viewpoint
 from ovmono3d_core.tracking import Tracks
 from ovmono3d_ros.messages import make, publisher_on
 
@@ -38,7 +38,7 @@ class Outputs:
         self,
         stamp: Any,
         rgb: np.ndarray,
-        view: View,
+        view: Viewpoint,
         found: Detections,
         tracks: Tracks | None,
         obstacle_spacing: float,

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from ovmono3d_core.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.geometry import nanoseconds
 
 _MOST_BYTES = 256 * 2**20
 

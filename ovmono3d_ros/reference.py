@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from ovmono3d_core.io.parameters import is_table
 from ovmono3d_core.limits import MAX_PIXELS, MAX_PROMPT_LENGTH, MAX_PROMPTS
-from ovmono3d_core.messages.parameters import is_table
 from ovmono3d_ros.settings import SECTIONS, Config, bounds, holds_numbers
 
 _INTRODUCTION = f"""# Parameters

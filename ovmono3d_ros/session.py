@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from std_msgs.msg import Header
 
-from ovmono3d_core.calibration.drift import PlaneWatch
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import EngineError, InputError
-from ovmono3d_core.messages.camera_info import calibration_key
-from ovmono3d_core.messages.depth import registered_depth
-from ovmono3d_core.messages.detections import detections_message
-from ovmono3d_core.messages.images import decode_image
-from ovmono3d_core.messages.lifting import lift_message
-from ovmono3d_core.messages.view import View, locate
+from ovmono3d_core.io.messages.camera_info import calibration_key
+from ovmono3d_core.io.messages.depth import registered_depth
+from ovmono3d_core.io.messages.detections import detections_message
+from ovmono3d_core.io.messages.images import decode_image
+from ovmono3d_core.io.messages.lifting import lift_message
+from ovmono3d_core.io.messages.viewpoint import Viewpoint, locate
+from ovmono3d_core.roadside.calibration.drift import PlaneWatch
 from ovmono3d_core.tracking import Tracks
 from ovmono3d_ros.inputs import Frame, Inputs, LateInfoError
 from ovmono3d_ros.messages import make
@@ -37,7 +37,7 @@ _OTHER_CLOCK_SECONDS = 3600
 
 class Scene(NamedTuple):
     rgb: np.ndarray
-    view: View
+    view: Viewpoint
     depth: np.ndarray | None
 
 
@@ -56,7 +56,7 @@ class Session:
         self._started_at = self._took = 0.0
         self._outdated_in_a_row = 0
         self._tracked: object = None
-        self._located: tuple[object, View] | None = None
+        self._located: tuple[object, Viewpoint] | None = None
         self._plane = PlaneWatch()
 
     def watch(self) -> None:
@@ -195,7 +195,7 @@ class Session:
             self._health.warn("clock", self._clock_mismatch(frame))
         self._health.warn("plane", self._plane_fault(frame, view, found, config))
 
-    def _plane_fault(self, frame: Frame, view: View, found: Detections, config: Config) -> str:
+    def _plane_fault(self, frame: Frame, view: Viewpoint, found: Detections, config: Config) -> str:
         if config.detector.mode != "roadside":
             return ""
         if frame.boxes is None and len(found):
@@ -225,7 +225,7 @@ class Session:
             return f"Images are stamped {gap:.0f} s from the node's clock. Is use_sim_time right?"
         return ""
 
-    def _track(self, found: Detections, frame: Frame, view: View, config: Config) -> Tracks | None:
+    def _track(self, found: Detections, frame: Frame, view: Viewpoint, config: Config) -> Tracks | None:
         subject = config.frames, config.detector.prompts, view.output_frame
         if subject != self._tracked:
             self._node.tracker.reset()

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from ovmono3d_core.messages.camera_info import read_calibration
-from ovmono3d_core.messages.lifting import BoxSettings
-from ovmono3d_core.messages.parameters import from_parameter, is_table, to_parameter
-from ovmono3d_core.messages.view import FrameSettings, require_pitch
+from ovmono3d_core.io.messages.camera_info import read_calibration
+from ovmono3d_core.io.messages.lifting import BoxSettings
+from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
+from ovmono3d_core.io.parameters import from_parameter, is_table, to_parameter
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 
 

@@ -11,7 +11,7 @@ from rclpy.node import Node
 from rclpy.time import Time
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.messages.geometry import nanoseconds, transform_matrix
+from ovmono3d_core.io.messages.geometry import nanoseconds, transform_matrix
 
 NO_TF = "tf2_ros is not installed (apt install ros-$ROS_DISTRO-tf2-ros-py)"
 _JUMP = 10**9  # nanoseconds

@@ -6,7 +6,7 @@ from ovmono3d_core import Camera, Detector, samples
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.ground import UPRIGHT, level_axes
-from ovmono3d_core.images import read_rgb
+from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.networks.crop_design import read_design, weights_path
 
 RGB, CAMERA = samples.demo_frame()

@@ -9,20 +9,20 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ovmono3d_core.bags.convert import convert
-from ovmono3d_core.bags.detect import Summary, detect_bag
-from ovmono3d_core.bags.reader import DETECTIONS_2D, Bag
-from ovmono3d_core.bags.shots import Shots, TopicSettings
-from ovmono3d_core.bags.writer import BagWriter
 from ovmono3d_core.cli.options import add_overwrite, add_settings, claim_outputs, read_settings
 from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
-from ovmono3d_core.datasets import open_dataset
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.messages.lifting import BoxSettings
-from ovmono3d_core.messages.view import FrameSettings, require_pitch
+from ovmono3d_core.io.bags.convert import convert
+from ovmono3d_core.io.bags.detect import Summary, detect_bag
+from ovmono3d_core.io.bags.frames import BagFrames, TopicSettings
+from ovmono3d_core.io.bags.reader import DETECTIONS_2D, Bag
+from ovmono3d_core.io.bags.writer import BagWriter
+from ovmono3d_core.io.datasets import open_dataset
+from ovmono3d_core.io.messages.lifting import BoxSettings
+from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
+from ovmono3d_core.io.video import VIDEO_SUFFIXES, VideoWriter
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
-from ovmono3d_core.video import VIDEO_SUFFIXES, VideoWriter
 
 log = logging.getLogger(__name__)
 _progress = partial(tqdm, unit="frame", disable=None, leave=False)
@@ -82,7 +82,7 @@ def _detect(arguments: argparse.Namespace) -> None:
     frames = read_settings(arguments, FrameSettings)
     require_pitch(settings, camera, frames)
     bag = Bag(arguments.bag)
-    shots = Shots(bag, read_settings(arguments, TopicSettings), camera, frames)
+    shots = BagFrames(bag, read_settings(arguments, TopicSettings), camera, frames)
     boxes_topic = read_settings(arguments, BoxSettings).boxes_topic
     boxes_topic = boxes_topic and bag.named(boxes_topic, DETECTIONS_2D)
     if not (settings.prompts or boxes_topic):

@@ -11,10 +11,10 @@ from ovmono3d_core.cli import options
 from ovmono3d_core.cli.doctor import is_importable
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.evaluation.speed.child import measure_in_child
+from ovmono3d_core.evaluation.speed.turns import WHOLE, Peer, Turns, take_turns
+from ovmono3d_core.evaluation.speed.warm_start import measure_warm_start
 from ovmono3d_core.settings import DetectorSettings
-from ovmono3d_core.speed.child import measure_in_child
-from ovmono3d_core.speed.turns import WHOLE, Peer, Turns, take_turns
-from ovmono3d_core.speed.warm_start import measure_warm_start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,8 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _peers(settings: DetectorSettings, arguments: argparse.Namespace) -> list[Peer]:
     if arguments.no_peers:
         return []
-    from ovmono3d_core.runtime.weights import model_config, model_folder
-    from ovmono3d_core.speed.peers import paper_backbone, peers
+    from ovmono3d_core.engines.weights import model_config, model_folder
+    from ovmono3d_core.evaluation.speed.peers import paper_backbone, peers
 
     is_owlvit = model_config(settings.detector, "detector").get("model_type") == "owlvit"
     folder = model_folder((settings if is_owlvit else DetectorSettings()).detector)
@@ -95,7 +95,7 @@ def _report_networks(turns: Turns, settings: DetectorSettings) -> dict[str, dict
         name, row = entry.parent.name.rpartition("-")[0], {"median_ms": 1000 * float(np.median(times))}
         line = f"Inside {name}: {row['median_ms']:.1f} ms"
         if entry.name.startswith("openvino"):
-            from ovmono3d_core.speed.floors import frame_operations, int8_rate
+            from ovmono3d_core.evaluation.speed.floors import frame_operations, int8_rate
 
             rate, objects = rate or int8_rate(settings.threads), max(round(np.median(turns.objects)), 1)
             operations = frame_operations(entry, (640, 480), objects, settings.max_tiles)

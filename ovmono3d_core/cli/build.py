@@ -6,10 +6,10 @@ import numpy as np
 
 from ovmono3d_core.cli import options
 from ovmono3d_core.detector import Detector
+from ovmono3d_core.engines.graphs import model_home, obtain_graphs
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.images import check_pixel_count
+from ovmono3d_core.io.images import check_pixel_count
 from ovmono3d_core.lift.lifter import recipes
-from ovmono3d_core.runtime.graphs import model_home, obtain_graphs
 from ovmono3d_core.settings import DetectorSettings
 
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ovmono3d_core.bags import TopicSettings, is_bag
-from ovmono3d_core.calibration import files
-from ovmono3d_core.calibration.footage import read_footage
-from ovmono3d_core.calibration.grid import draw_grid, grid_spacing
-from ovmono3d_core.calibration.mount import estimate_mount
-from ovmono3d_core.calibration.survey import fit_survey, read_ground_points, site_transform
-from ovmono3d_core.calibration.traffic import FRAMES, SEARCH, watch_traffic
 from ovmono3d_core.cli import options
 from ovmono3d_core.cli.intrinsics import Intrinsics, centered_camera
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.images import write_rgb
+from ovmono3d_core.io.bags import TopicSettings, is_bag
+from ovmono3d_core.io.images import write_rgb
+from ovmono3d_core.roadside.calibration import files
+from ovmono3d_core.roadside.calibration.footage import read_footage
+from ovmono3d_core.roadside.calibration.grid import draw_grid, grid_spacing
+from ovmono3d_core.roadside.calibration.mount import estimate_mount
+from ovmono3d_core.roadside.calibration.survey import fit_survey, read_ground_points, site_transform
+from ovmono3d_core.roadside.calibration.traffic import FRAMES, SEARCH, watch_traffic
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
 
 _OUTPUTS = "parameters.yaml", "camera.yaml", "site.yaml", "grid.jpg"

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from ovmono3d_core import results, samples
+from ovmono3d_core import samples
 from ovmono3d_core.cli import options
 from ovmono3d_core.detector import Detector
-from ovmono3d_core.drawing import draw_both_views
-from ovmono3d_core.images import write_rgb
+from ovmono3d_core.io import results
+from ovmono3d_core.io.drawing import draw_both_views
+from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.settings import DetectorSettings
 
 

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ovmono3d_core import results
 from ovmono3d_core.cli import options
 from ovmono3d_core.cli.intrinsics import Intrinsics
 from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
-from ovmono3d_core.drawing import draw_overlay, draw_top_down
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.images import IMAGE_SUFFIXES, read_depth, read_rgb, write_rgb
-from ovmono3d_core.messages.view import FrameSettings, require_pitch, site_from_camera
+from ovmono3d_core.io import results
+from ovmono3d_core.io.drawing import draw_overlay, draw_top_down
+from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_depth, read_rgb, write_rgb
+from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch, site_from_camera
+from ovmono3d_core.io.video import VIDEO_SUFFIXES, VideoWriter, read_video, video_length
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
-from ovmono3d_core.video import VIDEO_SUFFIXES, VideoWriter, read_video, video_length
 
 _UNDECLARED_FRAME_RATE = 30
 

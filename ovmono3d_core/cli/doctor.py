@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 
-from ovmono3d_core.runtime.cache import cache_root
+from ovmono3d_core.engines.cache import cache_root
 
 # Import name -> what to install. Only the first group is needed once the engines are built.
 _TO_RUN = {
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     report("To build engines", _TO_BUILD, install)
     report(f"For the ROS 2 node (ROS_DISTRO={os.environ.get('ROS_DISTRO', 'unset')})", _ROS, "")
     if can_run:
-        from ovmono3d_core.runtime.backends import survey
+        from ovmono3d_core.engines.backends import survey
 
         print("Backends", *survey(), sep="\n  ")
     root = cache_root(arguments.cache_dir)

@@ -7,19 +7,19 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from ovmono3d_core.bags import TopicSettings, TruthSettings, is_bag, open_bag_dataset
 from ovmono3d_core.cli.options import add_overwrite, add_settings, claim_outputs, read_settings
-from ovmono3d_core.datasets import Dataset, open_dataset
-from ovmono3d_core.datasets.frames import Mapped
-from ovmono3d_core.datasets.predictions import kitti_writer, omni3d_writer
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.evaluation.process_group import ProcessGroup, join_process_group
 from ovmono3d_core.evaluation.run import Run, categories_to_score, for_average_precision
 from ovmono3d_core.evaluation.shared_run import Pooled
 from ovmono3d_core.evaluation.sources import EvalSettings, Live, Recorded, Source, Stored, TrueBoxes
-from ovmono3d_core.evaluation.team import Team, join_team
 from ovmono3d_core.evaluation.text import format_report
-from ovmono3d_core.messages.view import FrameSettings
+from ovmono3d_core.io.bags import TopicSettings, TruthSettings, is_bag, open_bag_dataset
+from ovmono3d_core.io.datasets import Dataset, open_dataset
+from ovmono3d_core.io.datasets.frames import Mapped
+from ovmono3d_core.io.datasets.predictions import kitti_writer, omni3d_writer
+from ovmono3d_core.io.messages.viewpoint import FrameSettings
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 
 _BAG_SETTINGS: tuple[type[Settings], ...] = TruthSettings, TopicSettings, CameraSettings, FrameSettings
@@ -60,13 +60,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with join_team() as team:
-        _run(arguments, team)
+    with join_process_group() as group:
+        _run(arguments, group)
 
 
-def _run(arguments: argparse.Namespace, team: Team) -> None:
+def _run(arguments: argparse.Namespace, group: ProcessGroup) -> None:
     settings, options = read_settings(arguments, DetectorSettings), read_settings(arguments, EvalSettings)
-    if team.leads:
+    if group.leads:
         _claim(arguments)
     elif arguments.overlay:
         return
@@ -80,9 +80,9 @@ def _run(arguments: argparse.Namespace, team: Team) -> None:
 
     with ExitStack() as stack:
         source = _source(arguments, dataset, settings, options, stack)
-        if team.size > 1 and isinstance(source, Live):
-            source = Pooled(source, dataset, team)
-        if not team.leads:
+        if group.size > 1 and isinstance(source, Live):
+            source = Pooled(source, dataset, group)
+        if not group.leads:
             return
         evaluation = Run(dataset, source, settings, options)
         writers = [kitti_writer(arguments.save_kitti)] if arguments.save_kitti else []

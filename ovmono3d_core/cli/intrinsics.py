@@ -9,7 +9,7 @@ import numpy as np
 from ovmono3d_core.cli import options
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.messages.camera_info import camera_from_info, read_calibration
+from ovmono3d_core.io.messages.camera_info import camera_from_info, read_calibration
 from ovmono3d_core.settings import CameraSettings
 
 _GUESSED_FIELD_DEG, _WIDEST_FIELD_DEG = 65, 150

@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from ovmono3d_core.messages.parameters import from_parameter, read_parameter_file
+from ovmono3d_core.io.parameters import from_parameter, read_parameter_file
 from ovmono3d_core.settings import Settings
 
 log = logging.getLogger(__name__)

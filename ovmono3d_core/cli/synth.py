@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _build(arguments: argparse.Namespace) -> None:
-    from ovmono3d_core.synthetic import sources
-    from ovmono3d_core.synthetic.build import build_library
-    from ovmono3d_core.synthetic.library import FILE
+    from ovmono3d_core.training.rendering import sources
+    from ovmono3d_core.training.rendering.build import build_library
+    from ovmono3d_core.training.rendering.library import FILE
 
     if (arguments.library / FILE).exists():
         raise InputError(f"{arguments.library} already holds a library; name another folder")

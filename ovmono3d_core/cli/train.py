@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ovmono3d_core.cli.options import claim_outputs
 from ovmono3d_core.errors import EngineError
-from ovmono3d_core.evaluation.team import join_team
+from ovmono3d_core.evaluation.process_group import join_process_group
 from ovmono3d_core.training.recipe import read_recipe
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     recipe = read_recipe(arguments.recipe, arguments.set)
     output = arguments.output or Path("runs", arguments.recipe.stem)
-    with join_team() as team:
+    with join_process_group() as group:
         try:
             from ovmono3d_core.training.trainer import CHECKPOINT, RECIPE, WEIGHTS, Trainer
         except ImportError as error:
@@ -41,6 +41,6 @@ def run(arguments: argparse.Namespace) -> None:
             claim_outputs(arguments, output / WEIGHTS)
             if not any(output.glob("events.out.tfevents.*")):  # or it is of a run that was killed early
                 claim_outputs(arguments, output / RECIPE)
-        Trainer(recipe, output, team, resume=not arguments.overwrite).run()
-        if team.leads:
+        Trainer(recipe, output, group, resume=not arguments.overwrite).run()
+        if group.leads:
             print(f"The weights are in {output / WEIGHTS}")

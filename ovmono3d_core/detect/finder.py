@@ -7,14 +7,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from ovmono3d_core.detect.text import TextEncoder
-from ovmono3d_core.runtime.backends import open_backend
-from ovmono3d_core.runtime.graphs import Layout, model_home
-from ovmono3d_core.runtime.interface import Candidates, View
-from ovmono3d_core.runtime.weights import OWL_KINDS, model_type
+from ovmono3d_core.engines.backends import open_backend
+from ovmono3d_core.engines.graphs import Layout, model_home
+from ovmono3d_core.engines.interface import Candidates, View
+from ovmono3d_core.engines.weights import OWL_KINDS, model_type
 from ovmono3d_core.settings import DetectorSettings
 
 
-class Finder(Protocol):
+class Detector2D(Protocol):
     backend: str
     precision: str
     warnings: list[str]
@@ -30,7 +30,7 @@ class Finder(Protocol):
     def find(self, rgb: np.ndarray, views: Sequence[View], queries: Any) -> list[Candidates]: ...
 
 
-class OwlFinder:
+class OwlDetector:
     def __init__(self, settings: DetectorSettings) -> None:
         backend = open_backend(settings)
         self.backend, self.precision, self.warnings = backend.name, backend.precision, backend.warnings
@@ -39,11 +39,11 @@ class OwlFinder:
         self.queries, self.encode, self.find = text.queries_with_negatives, text.encode, backend.find
 
 
-def open_finder(settings: DetectorSettings) -> Finder:
+def open_detector2d(settings: DetectorSettings) -> Detector2D:
     # Only the OWL family is exported, and once it is, a start needs nothing but our own cache.
     exported = any(model_home(settings.detector, settings.cache_dir).glob("*/layout.json"))
     if exported or model_type(settings.detector, (*OWL_KINDS, "grounding-dino"), "detector") in OWL_KINDS:
-        return OwlFinder(settings)
-    from ovmono3d_core.detect.grounding_dino import GroundingDinoFinder
+        return OwlDetector(settings)
+    from ovmono3d_core.detect.grounding_dino import GroundingDinoDetector
 
-    return GroundingDinoFinder(settings)
+    return GroundingDinoDetector(settings)

@@ -1,4 +1,4 @@
-"""Grounding DINO as a `Finder`.
+"""Grounding DINO as a `Detector2D`.
 
 It runs on torch. Its text and image sides are fused in every layer, so there is no text-free image
 network to compile, and its results are reported to go wrong in FP16.
@@ -11,19 +11,19 @@ import numpy as np
 import torch
 
 from ovmono3d_core.detect.spelling import encode_spelling
+from ovmono3d_core.engines.gpu import has_gpu
+from ovmono3d_core.engines.graphs import Layout, model_home
+from ovmono3d_core.engines.interface import Candidates, View
+from ovmono3d_core.engines.torch_device import torch_device
+from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.networks.grounding_dino import Caption, GroundingDino
-from ovmono3d_core.runtime.gpu import has_gpu
-from ovmono3d_core.runtime.graphs import Layout, model_home
-from ovmono3d_core.runtime.interface import Candidates, View
-from ovmono3d_core.runtime.torch_device import torch_device
-from ovmono3d_core.runtime.weights import model_folder
 from ovmono3d_core.settings import DetectorSettings, prompt_key
 
 log = logging.getLogger(__name__)
 
 
-class GroundingDinoFinder:
+class GroundingDinoDetector:
     backend, precision = "torch", "fp32"
 
     def __init__(self, settings: DetectorSettings) -> None:

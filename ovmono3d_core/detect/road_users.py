@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ovmono3d_core.runtime.interface import Candidates
+from ovmono3d_core.engines.interface import Candidates
 from ovmono3d_core.settings import prompt_key
 
 _MACHINES = {"cyclist": "bicycle", "bicyclist": "bicycle", "motorcyclist": "motorcycle"}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ovmono3d_core.engines.interface import Candidates, View
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
-from ovmono3d_core.runtime.interface import Candidates, View
 
 _SAME_LABEL_IOU = 0.5
 _ANY_LABEL_IOU = 0.75  # above what a rider shares with a bicycle

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
+from ovmono3d_core.engines.graphs import Layout
+from ovmono3d_core.engines.interface import Backend
 from ovmono3d_core.limits import MAX_PROMPTS
-from ovmono3d_core.runtime.graphs import Layout
-from ovmono3d_core.runtime.interface import Backend
 from ovmono3d_core.settings import prompt_key
 
 # CLIP's seven best templates.

@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from ovmono3d_core.detect.perspective import road_tiles, sample_road
 from ovmono3d_core.detect.region import check_region
+from ovmono3d_core.engines.graphs import Layout
+from ovmono3d_core.engines.interface import View
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.runtime.graphs import Layout
-from ovmono3d_core.runtime.interface import View
+from ovmono3d_core.roadside.tiles import road_tiles, sample_road
 from ovmono3d_core.settings import DetectorSettings
 
 _OVERLAP = 0.2  # of a tile's side

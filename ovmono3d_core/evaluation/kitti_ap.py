@@ -6,7 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ovmono3d_core.datasets.kitti_format import (
+from ovmono3d_core.evaluation.matching import greedy, may_touch, paired_overlaps, pairs_within_groups
+from ovmono3d_core.evaluation.rope import rope_score, similarities
+from ovmono3d_core.evaluation.table import Outcome
+from ovmono3d_core.geometry.ground import UPRIGHT
+from ovmono3d_core.geometry.iou import Cuboids, bev_iou, cuboid_iou
+from ovmono3d_core.io.datasets.kitti_format import (
     BOX2D,
     OCCLUSION,
     SCORE,
@@ -15,11 +20,6 @@ from ovmono3d_core.datasets.kitti_format import (
     label_name,
     rows_from_boxes,
 )
-from ovmono3d_core.evaluation.matching import greedy, may_touch, paired_overlaps, pairs_within_groups
-from ovmono3d_core.evaluation.rope import rope_score, similarities
-from ovmono3d_core.evaluation.table import Outcome
-from ovmono3d_core.geometry.ground import UPRIGHT
-from ovmono3d_core.geometry.iou import Cuboids, bev_iou, cuboid_iou
 
 # Least 2D height in pixels, most occlusion, most truncation.
 DIFFICULTIES = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}

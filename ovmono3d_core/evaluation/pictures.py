@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ovmono3d_core.datasets.frames import Frame, Truths
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.drawing import Colour, draw_overlay
 from ovmono3d_core.evaluation.omni3d_ap import RECALLS
 from ovmono3d_core.evaluation.plain import Errors
 from ovmono3d_core.evaluation.run import Run
 from ovmono3d_core.evaluation.scores import NAMED_IOUS, Scores
 from ovmono3d_core.evaluation.table import counted
-from ovmono3d_core.images import write_rgb
+from ovmono3d_core.io.datasets.frames import Frame, Truths
+from ovmono3d_core.io.drawing import Colour, draw_overlay
+from ovmono3d_core.io.images import write_rgb
 
 WORST_FRAMES = 8
 _MOST_CURVES = 10

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ovmono3d_core.datasets.kitti_format import BOTTOM, BOX2D, HEIGHT_WIDTH_LENGTH, YAW
 from ovmono3d_core.evaluation.figures import mean
 from ovmono3d_core.evaluation.matching import best_of_each, paired_iou2d, pairs_within_groups
+from ovmono3d_core.io.datasets.kitti_format import BOTTOM, BOX2D, HEIGHT_WIDTH_LENGTH, YAW
 
 _TERMS = ("acs", "aos", "aas", "ags")  # centre, orientation, area, ground corners
 

@@ -8,8 +8,6 @@ from itertools import islice
 import numpy as np
 from tqdm import tqdm
 
-from ovmono3d_core.datasets.frames import Dataset
-from ovmono3d_core.datasets.predictions import Writer
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.kitti_ap import kitti_figures
@@ -17,6 +15,8 @@ from ovmono3d_core.evaluation.scores import Scores
 from ovmono3d_core.evaluation.sources import EvalSettings, Source
 from ovmono3d_core.evaluation.table import Outcome
 from ovmono3d_core.geometry.ground import UPRIGHT
+from ovmono3d_core.io.datasets.frames import Dataset
+from ovmono3d_core.io.datasets.predictions import Writer
 from ovmono3d_core.settings import DetectorSettings, prompt_key
 
 REPORT_VERSION = 1

@@ -4,22 +4,22 @@ from itertools import chain, islice
 
 from tqdm import tqdm
 
-from ovmono3d_core.datasets.frames import Dataset, Frame
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.evaluation.process_group import ProcessGroup
 from ovmono3d_core.evaluation.sources import Live
-from ovmono3d_core.evaluation.team import Team
+from ovmono3d_core.io.datasets.frames import Dataset, Frame
 
 
 class Pooled:
     """A source that gives everyone's detections, for one pass over the dataset. All must make it."""
 
-    def __init__(self, live: Live, dataset: Dataset, team: Team) -> None:
-        frames = islice(dataset.frames, team.rank, live.options.limit, team.size)
+    def __init__(self, live: Live, dataset: Dataset, group: ProcessGroup) -> None:
+        frames = islice(dataset.frames, group.rank, live.options.limit, group.size)
         mine = [
-            live(frame) for frame in tqdm(frames, unit="frame", disable=not team.leads or None, leave=False)
+            live(frame) for frame in tqdm(frames, unit="frame", disable=not group.leads or None, leave=False)
         ]
         shares, seconds, cues, protocols = zip(
-            *team.gather((mine, live.seconds, live.cues, live.protocols)), strict=True
+            *group.gather((mine, live.seconds, live.cues, live.protocols)), strict=True
         )
         live.seconds, live.cues, live.protocols = (
             list(chain(*seconds)),

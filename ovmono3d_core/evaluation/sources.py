@@ -9,12 +9,12 @@ from typing import Literal, Protocol
 import numpy as np
 from pydantic import Field
 
-from ovmono3d_core.datasets.frames import Dataset, Frame
-from ovmono3d_core.datasets.predictions import Predictions
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.figures import median
+from ovmono3d_core.io.datasets.frames import Dataset, Frame
+from ovmono3d_core.io.datasets.predictions import Predictions
 from ovmono3d_core.settings import Settings, prompt_key
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from ovmono3d_core import samples
+from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.images import read_rgb
+from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.lift.head import network_inputs
 from ovmono3d_core.networks.crop_design import read_design
 from ovmono3d_core.networks.crop_lift import CropLift
-from ovmono3d_core.runtime.weights import model_folder
 
 # In the picture's width and height: large and small, wide and tall, and cut by the border.
 _BOXES = np.array([[0.15, 0.15, 0.85, 0.9], [0, 0.4, 0.5, 1], [0.6, 0.1, 0.8, 0.7], [0.4, 0.4, 0.48, 0.45]])

@@ -5,15 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.torch_device import torch_device
+from ovmono3d_core.engines.weights import model_config, model_folder, model_type
 from ovmono3d_core.errors import EngineError
 from ovmono3d_core.geometry.ground import UPRIGHT, quarter_turns
 from ovmono3d_core.lift.geo_fit import fit_cuboid, unproject
-from ovmono3d_core.lift.lifter import Sighting
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.prior import lift_with_priors
 from ovmono3d_core.networks import metric_depth
 from ovmono3d_core.networks.sam import Segmenter
-from ovmono3d_core.runtime.torch_device import torch_device
-from ovmono3d_core.runtime.weights import model_config, model_folder, model_type
 from ovmono3d_core.settings import DetectorSettings
 
 _SENSOR_SPREAD, _MODEL_SPREAD = 0.02, 0.3  # of the range
@@ -33,12 +33,12 @@ class GeoLifter:
         folder = model_folder(self._depth_name, metric_depth.KINDS, "depth_model")
         return metric_depth.MetricDepth(folder, self._device)
 
-    def _estimate_depth(self, seen: Sighting) -> np.ndarray:
+    def _estimate_depth(self, seen: LiftInput) -> np.ndarray:
         turns = quarter_turns(seen.camera.up)  # depth models have seen only upright pictures
         upright = np.ascontiguousarray(np.rot90(seen.rgb, turns))
         return np.rot90(self._depth_model(upright, seen.camera.K.diagonal()[turns % 2]), -turns)
 
-    def __call__(self, seen: Sighting) -> Detections:
+    def __call__(self, seen: LiftInput) -> Detections:
         if not seen.labels:
             return Detections.empty()
         camera, depth, spread = seen.camera, seen.depth, _SENSOR_SPREAD

@@ -4,7 +4,7 @@ import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.lift.solver import LOG_DISTANCE, LOG_SPANS, directions
+from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, directions
 from ovmono3d_core.networks.crop_design import Design, Estimates
 
 

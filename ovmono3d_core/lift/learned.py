@@ -6,15 +6,15 @@ import logging
 import numpy as np
 
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.network import NetworkSpec, open_network
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.lift.fusion import fuse
 from ovmono3d_core.lift.head import network_inputs
-from ovmono3d_core.lift.lifter import Sighting
+from ovmono3d_core.lift.learned_fusion import fuse
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.prior import Cuboids
 from ovmono3d_core.networks.crop_design import Estimates, read_design, weights_path
-from ovmono3d_core.runtime.network import Recipe, open_network
 from ovmono3d_core.settings import DetectorSettings
 
 _GRAPH_FORMAT = 1
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 
 class LearnedLifter:
     @staticmethod
-    def recipe(settings: DetectorSettings) -> Recipe:
+    def recipe(settings: DetectorSettings) -> NetworkSpec:
         path = weights_path(settings.weights).absolute()
         identity = _GRAPH_FORMAT, hashlib.sha256(path.read_bytes()).hexdigest()
-        return Recipe("lift", "ovmono3d_core.lift.exporting:make", (str(path),), identity, int8=True)
+        return NetworkSpec("lift", "ovmono3d_core.lift.exporting:make", (str(path),), identity, int8=True)
 
     def __init__(self, settings: DetectorSettings, backend: str) -> None:
         self._design = read_design(weights_path(settings.weights))
@@ -40,7 +40,7 @@ class LearnedLifter:
         self.warnings = self._network.warnings
         log.info("Lifting with the weights %s. %s", settings.weights, self._design.terms)
 
-    def estimate(self, seen: Sighting) -> tuple[Windows, Estimates[np.ndarray]]:
+    def estimate(self, seen: LiftInput) -> tuple[Windows, Estimates[np.ndarray]]:
         windows = Windows.around(seen.camera, seen.boxes)
         inputs = network_inputs(seen.rgb, seen.camera, windows, self._design)
         return windows, Estimates(*self._network(*inputs.values()))
@@ -51,11 +51,11 @@ class LearnedLifter:
         excess = np.maximum(thresholds - _DEFAULT_THRESHOLD, 0)
         return np.minimum(thresholds, _DEFAULT_THRESHOLD) + excess**2 / (1 - _DEFAULT_THRESHOLD)
 
-    def __call__(self, seen: Sighting) -> Detections:
+    def __call__(self, seen: LiftInput) -> Detections:
         return detections_from(seen, *self.estimate(seen)) if seen.labels else Detections.empty()
 
 
-def detections_from(seen: Sighting, windows: Windows, estimates: Estimates[np.ndarray]) -> Detections:
+def detections_from(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) -> Detections:
     cuboids = fuse(seen, windows, estimates)
     if seen.foreign:
         return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.network import NetworkSpec
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.lift.prior import lift_with_priors
 from ovmono3d_core.lift.size_table import SizePrior
 from ovmono3d_core.networks.crop_design import MODEL, stored_model, weights_path
-from ovmono3d_core.runtime.network import Recipe
 from ovmono3d_core.settings import DetectorSettings
 
 
-class Sighting(NamedTuple):
+class LiftInput(NamedTuple):
     """A frame and the N things found in it. N may be 0."""
 
     rgb: np.ndarray
@@ -29,7 +29,7 @@ class Sighting(NamedTuple):
 
 
 # One detection for each box, in their order. Its score and its 2D box may be better than those given.
-Lifter = Callable[[Sighting], Detections]
+Lifter = Callable[[LiftInput], Detections]
 
 
 def open_lifter(settings: DetectorSettings, backend: str) -> Lifter:
@@ -41,7 +41,7 @@ def open_lifter(settings: DetectorSettings, backend: str) -> Lifter:
     return _prior if settings.lifter == "prior" else _network_lifter(settings)(settings, backend)
 
 
-def recipes(settings: DetectorSettings) -> list[Recipe]:
+def recipes(settings: DetectorSettings) -> list[NetworkSpec]:
     """The networks that the lifter exports."""
     return [_network_lifter(settings).recipe(settings)] if settings.lifter == "lift" else []
 
@@ -57,6 +57,6 @@ def _network_lifter(settings: DetectorSettings) -> Any:
     return PaperLifter
 
 
-def _prior(seen: Sighting) -> Detections:
+def _prior(seen: LiftInput) -> Detections:
     cuboids = lift_with_priors(seen.camera, seen.boxes, seen.priors, seen.depth, seen.mode)
     return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)

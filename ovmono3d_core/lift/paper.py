@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.network import NetworkSpec, open_network
+from ovmono3d_core.engines.weights import model_file
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.lift.lifter import Sighting
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.networks.paper_input import Fit, shape_of
-from ovmono3d_core.runtime.network import Recipe, open_network
-from ovmono3d_core.runtime.weights import model_file
 from ovmono3d_core.settings import DetectorSettings
 
 RELEASED_FILE = "ovmono3d_lift.pth"
@@ -40,11 +40,11 @@ def as_detections(
 
 class PaperLifter:
     @staticmethod
-    def recipe(settings: DetectorSettings) -> Recipe:
+    def recipe(settings: DetectorSettings) -> NetworkSpec:
         path = model_file(settings.weights, RELEASED_FILE, "weights").absolute()
         identity = _GRAPH_VERSION, path.stat().st_size, zlib.crc32(path.read_bytes())
         maker = "ovmono3d_core.networks.paper_weights:make"
-        return Recipe("paper-lift", maker, (str(path),), identity, shared=1)
+        return NetworkSpec("paper-lift", maker, (str(path),), identity, shared=1)
 
     def __init__(self, settings: DetectorSettings, backend: str) -> None:
         path = model_file(settings.weights, RELEASED_FILE, "weights")
@@ -54,7 +54,7 @@ class PaperLifter:
         if path.suffix != ".safetensors":
             log.info("The paper's weights were trained on Omni3D, whose terms are non-commercial")
 
-    def __call__(self, seen: Sighting) -> Detections:
+    def __call__(self, seen: LiftInput) -> Detections:
         if not seen.labels:
             return Detections.empty()
         camera, shape = seen.camera, self._shape

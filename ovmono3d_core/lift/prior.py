@@ -7,11 +7,11 @@ import numpy as np
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.geometry.ground import UPRIGHT
-from ovmono3d_core.lift.cues import SizeCue
-from ovmono3d_core.lift.outline import Outline, OutlineCue
-from ovmono3d_core.lift.sensors import sensor_cues
+from ovmono3d_core.lift.fusion.cues import SizeCue
+from ovmono3d_core.lift.fusion.outline import Outline, OutlineCue
+from ovmono3d_core.lift.fusion.sensors import sensor_cues
+from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, STATE_SIZE, solve
 from ovmono3d_core.lift.size_table import SizePrior
-from ovmono3d_core.lift.solver import LOG_DISTANCE, LOG_SPANS, STATE_SIZE, solve
 
 _YAWS = np.radians(np.arange(-75, 91, 15))
 _ALIGNMENT = 0.8  # cameras tend to look along roads and walls, which settles an outline's mirror ambiguity

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.images import read_rgb
+from ovmono3d_core.io.images import read_rgb
 
 FOLDER = Path(__file__).parent
 DEMO_IMAGE = FOLDER / "motorcycle.jpg"

@@ -14,14 +14,14 @@ import numpy as np
 from tqdm import tqdm
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.synthetic.labels import annotations, image_entry
-from ovmono3d_core.synthetic.library import fingerprint, load_library
-from ovmono3d_core.synthetic.renderer import Renderer
-from ovmono3d_core.synthetic.roads import pole_scene, street_scene
-from ovmono3d_core.synthetic.rooms import room_scene
-from ovmono3d_core.synthetic.scene import Scene
-from ovmono3d_core.synthetic.stage import Lens, Range, Stage, Stock
-from ovmono3d_core.synthetic.tables import table_scene
+from ovmono3d_core.training.rendering.labels import annotations, image_entry
+from ovmono3d_core.training.rendering.library import fingerprint, load_library
+from ovmono3d_core.training.rendering.renderer import Renderer
+from ovmono3d_core.training.rendering.roads import pole_scene, street_scene
+from ovmono3d_core.training.rendering.rooms import room_scene
+from ovmono3d_core.training.rendering.scene import Scene
+from ovmono3d_core.training.rendering.stage import Lens, Range, Stage, Stock
+from ovmono3d_core.training.rendering.tables import table_scene
 
 VERSION = 1
 INDEX = "train.json"

@@ -12,7 +12,7 @@ from ovmono3d_core.tracking import motion
 from ovmono3d_core.tracking.association import Guesses, associate
 from ovmono3d_core.tracking.gaussians import IDENTITY, dot, outer, turned
 from ovmono3d_core.tracking.motion import BIAS, MEAN, POSITION, VELOCITY, Motion
-from ovmono3d_core.tracking.sightings import (
+from ovmono3d_core.tracking.observations import (
     COUNT,
     FRAME,
     HEADING,
@@ -26,7 +26,7 @@ from ovmono3d_core.tracking.sightings import (
     SIZE,
     SLIP,
     WIDTH_ERROR,
-    Sightings,
+    Observations,
     sight,
 )
 
@@ -133,7 +133,7 @@ class Tracker:
             slips=distance * facts[SLIP].reshape(3, 3, -1),
         )
 
-    def _pairs(self, seen: Sightings, elapsed: float) -> tuple[np.ndarray, np.ndarray]:
+    def _pairs(self, seen: Observations, elapsed: float) -> tuple[np.ndarray, np.ndarray]:
         if not (self._facts.size and seen.facts.size):
             return _NONE, _NONE
         positions, covariances = motion.expected_positions(self._motion)
@@ -154,7 +154,7 @@ class Tracker:
         return np.append(tracks, swept[0]), np.append(rows, swept[1])
 
     def _continued_or_born(
-        self, seen: Sightings, tracks: np.ndarray, rows: np.ndarray
+        self, seen: Observations, tracks: np.ndarray, rows: np.ndarray
     ) -> tuple[Motion, np.ndarray]:
         """A track for each detection, in their order. SECONDS is still that of its last sighting."""
         facts = seen.facts
@@ -175,7 +175,7 @@ class Tracker:
         return current, facts
 
 
-def _continued(before: Motion, old: np.ndarray, seen: Sightings) -> tuple[Motion, np.ndarray]:
+def _continued(before: Motion, old: np.ndarray, seen: Observations) -> tuple[Motion, np.ndarray]:
     """Tracks after the detections paired with them, one for one."""
     new = seen.facts.copy()
     # When a cue comes or goes, or the border cuts a box, it jumps by about the change in its stated error.
@@ -195,7 +195,7 @@ def _continued(before: Motion, old: np.ndarray, seen: Sightings) -> tuple[Motion
 
 
 def _report(
-    whole: np.ndarray, facts: np.ndarray, seen: Sightings, found: Detections, pose: np.ndarray
+    whole: np.ndarray, facts: np.ndarray, seen: Observations, found: Detections, pose: np.ndarray
 ) -> Tracks:
     """Apparent positions, sizes and velocities with the error of scale taken out."""
     turn, viewpoint, means = pose[:3, :3], pose[:3, 3:], whole[:, MEAN]

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ovmono3d_core.datasets import Frame
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
-from ovmono3d_core.runtime.cache import entry_name
+from ovmono3d_core.engines.cache import entry_name
+from ovmono3d_core.io.datasets import Frame
 from ovmono3d_core.training.checkpoint import write_atomically
 
 _FORMAT = 1

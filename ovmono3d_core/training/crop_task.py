@@ -9,14 +9,14 @@ import torch
 from pydantic import Field
 from tqdm import tqdm
 
-from ovmono3d_core.datasets import Dataset, Frame
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.io.datasets import Dataset, Frame
 from ovmono3d_core.lift.head import head_alone, network_inputs
 from ovmono3d_core.networks.crop_design import Design, Estimates, read_design, weights_path
 from ovmono3d_core.networks.crop_lift import CropLift
-from ovmono3d_core.runtime.weights import model_folder
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.training.crop_boxes import DetectedBoxes
 from ovmono3d_core.training.crop_cache import TokenCache, read_example

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from ovmono3d_core.bags import TopicSettings, TruthSettings, is_bag, open_bag_dataset
-from ovmono3d_core.datasets import Dataset, Frame, open_dataset
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.groups import GROUPS
-from ovmono3d_core.messages.view import FrameSettings
+from ovmono3d_core.io.bags import TopicSettings, TruthSettings, is_bag, open_bag_dataset
+from ovmono3d_core.io.datasets import Dataset, Frame, open_dataset
+from ovmono3d_core.io.messages.viewpoint import FrameSettings
 from ovmono3d_core.settings import CameraSettings, SettingsT, prompt_key
 from ovmono3d_core.training.recipe import Data, Recipe, Source
 from ovmono3d_core.training.task import Task

@@ -9,15 +9,15 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from transformers.loss.loss_for_object_detection import generalized_box_iou
 
-from ovmono3d_core.datasets import Dataset, Frame
-from ovmono3d_core.datasets.files import explained
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.weights import model_folder
+from ovmono3d_core.io.datasets import Dataset, Frame
+from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.lift.paper import as_detections
 from ovmono3d_core.networks import paper_weights
 from ovmono3d_core.networks.cube_head import CubeHead, Cubes, decode
 from ovmono3d_core.networks.grounding_dino import Found, GroundingDino
 from ovmono3d_core.networks.paper_input import stored_settings
-from ovmono3d_core.runtime.weights import model_folder
 from ovmono3d_core.settings import Settings
 from ovmono3d_core.training.loss import cube_loss
 from ovmono3d_core.training.recipe import Recipe

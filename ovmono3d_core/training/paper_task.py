@@ -11,15 +11,15 @@ from pydantic import Field
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ovmono3d_core.datasets import Dataset, Frame
-from ovmono3d_core.datasets.files import explained
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.engines.weights import model_file, model_folder
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.datasets import Dataset, Frame
+from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.lift.paper import RELEASED_FILE, as_detections
 from ovmono3d_core.networks import paper_weights
 from ovmono3d_core.networks.paper_input import Fit, Shape, shape_of
 from ovmono3d_core.networks.paper_lift import PaperLift
-from ovmono3d_core.runtime.weights import model_file, model_folder
 from ovmono3d_core.settings import Settings
 from ovmono3d_core.training.feature_cache import FeatureCache
 from ovmono3d_core.training.loss import cube_loss

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field, field_validator
 
-from ovmono3d_core.datasets.files import explained
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.settings import Prompts, Settings
 from ovmono3d_core.training.task import TASKS
 

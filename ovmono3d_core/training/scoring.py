@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ovmono3d_core.datasets.frames import Dataset, Frame, Mapped
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.evaluation.run import Run
 from ovmono3d_core.evaluation.sources import EvalSettings, Recorded
+from ovmono3d_core.io.datasets.frames import Dataset, Frame, Mapped
 from ovmono3d_core.settings import DetectorSettings
 
 _FIGURES = ("ap3d", "ap3d_min10", "ap3d_15", "ap3d_25", "ap3d_50", "ap2d", "center_error")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from ovmono3d_core.datasets import Dataset, Frame
+from ovmono3d_core.io.datasets import Dataset, Frame
 
 if TYPE_CHECKING:
     import torch

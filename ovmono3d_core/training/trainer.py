@@ -14,9 +14,9 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from ovmono3d_core.engines.cache import cache_root
 from ovmono3d_core.errors import EngineError, InputError
-from ovmono3d_core.evaluation.team import Team
-from ovmono3d_core.runtime.cache import cache_root
+from ovmono3d_core.evaluation.process_group import ProcessGroup
 from ovmono3d_core.training.checkpoint import read_checkpoint, save_checkpoint, write_atomically
 from ovmono3d_core.training.data import Batches, open_data, training_frames
 from ovmono3d_core.training.recipe import Recipe
@@ -39,13 +39,13 @@ def _optimizer(recipe: Recipe, trained: list[Tensor]) -> torch.optim.Optimizer:
 class Trainer:
     """Carries on from the checkpoint in `output`, if there is one and `resume` is set."""
 
-    def __init__(self, recipe: Recipe, output: Path, team: Team, resume: bool = True) -> None:
-        if recipe.batch < team.size:
-            raise InputError(f"batch ({recipe.batch}) is too small to share among {team.size} processes")
-        self.recipe, self.output, self.team = recipe, output, team
+    def __init__(self, recipe: Recipe, output: Path, group: ProcessGroup, resume: bool = True) -> None:
+        if recipe.batch < group.size:
+            raise InputError(f"batch ({recipe.batch}) is too small to share among {group.size} processes")
+        self.recipe, self.output, self.group = recipe, output, group
         state = read_checkpoint(output / CHECKPOINT, recipe) if resume else None
         self.step = state["step"] if state else 0
-        if len(set(team.gather(self.step))) > 1:
+        if len(set(group.gather(self.step))) > 1:
             raise InputError(f"the machines see different checkpoints in {output}; they must share it")
 
         on_gpu = torch.cuda.is_available()
@@ -55,7 +55,7 @@ class Trainer:
         self.held_out = [open_data(data, recipe.evaluate.limit) for data in recipe.evaluate.data]
         torch.manual_seed(recipe.seed)
         self.task = task_class(recipe.model)(recipe, frames, cache_root() / "training", self.device)
-        self.batches = Batches(self.task, recipe, frames, range(team.rank, recipe.batch, team.size))
+        self.batches = Batches(self.task, recipe, frames, range(group.rank, recipe.batch, group.size))
 
         self.model = model = self.task.model.to(self.device).train()
         self.trained = [value for value in model.parameters() if value.requires_grad]
@@ -63,7 +63,7 @@ class Trainer:
         if state:
             model.load_state_dict(model.state_dict() | state["model"])
             self.optimizer.load_state_dict(state["optimizer"])
-        if team.size > 1:
+        if group.size > 1:
             model = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
         self.forward = torch.compile(model) if recipe.compile else model
         self.figures: dict[str, dict[str, float]] = {}  # the last evaluation of each dataset
@@ -72,13 +72,13 @@ class Trainer:
         recipe = self.recipe
         with ExitStack() as stack:
             batches = stack.enter_context(closing(self.batches.stream(self.step, self.device)))
-            if self.team.leads:
+            if self.group.leads:
                 self._begin(stack)
             recent, since = [], time.perf_counter()
             for batch in batches:
                 recent.append(self._learn(batch))
                 self.step += 1
-                if self.team.leads:
+                if self.group.leads:
                     self.progress.update()
                 scoring = self._due(recipe.evaluate.every)
                 saving = self._due(recipe.checkpoint_every) or scoring
@@ -107,7 +107,7 @@ class Trainer:
             "Training %.1f M parameters on %d frames (%d x %s), from step %d of %d",
             sum(value.numel() for value in self.trained) / 1e6,
             sum(map(len, self.batches.frames)),
-            *(self.team.size, self.device, self.step, recipe.steps),
+            *(self.group.size, self.device, self.step, recipe.steps),
         )
         self.board = stack.enter_context(SummaryWriter(str(output), purge_step=self.step + 1))
         self.progress = stack.enter_context(
@@ -119,18 +119,18 @@ class Trainer:
         return self.step == self.recipe.steps or (every > 0 and self.step % every == 0)
 
     def _learn(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        recipe, team = self.recipe, self.team
-        seed = hash((recipe.seed, self.step, team.rank)) % 2**63  # dropout, too, repeats after a resume
+        recipe, group = self.recipe, self.group
+        seed = hash((recipe.seed, self.step, group.rank)) % 2**63  # dropout, too, repeats after a resume
         (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
         for group in self.optimizer.param_groups:
             group["lr"] = recipe.rate_at(self.step)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             losses = self.forward(batch)
-        if team.size > 1:  # processes have different numbers of objects, and each object counts alike
+        if group.size > 1:  # processes have different numbers of objects, and each object counts alike
             rows = len(next(iter(batch.values())))
             total = torch.full((), float(rows), device=self.device)
             torch.distributed.all_reduce(total)
-            losses = {name: loss * (rows * team.size / total) for name, loss in losses.items()}
+            losses = {name: loss * (rows * group.size / total) for name, loss in losses.items()}
         loss = torch.stack([part.float() for part in losses.values()]).sum()
         loss.backward()
         if recipe.clip:
@@ -141,14 +141,14 @@ class Trainer:
 
     def _log(self, recent: list[dict[str, Tensor]], since: float) -> None:
         table = torch.stack([torch.stack([losses[name] for losses in recent]) for name in recent[0]])
-        if self.team.size > 1:
+        if self.group.size > 1:
             torch.distributed.all_reduce(table)
-        means = dict(zip(recent[0], (table.mean(1) / self.team.size).tolist(), strict=True))
+        means = dict(zip(recent[0], (table.mean(1) / self.group.size).tolist(), strict=True))
         if not math.isfinite(means["total"]):
             first = int(table[0].isfinite().int().argmin())
             parts = [name for name, row in zip(means, table, strict=True) if not row[first].isfinite()]
             raise self._diverged(f"the loss ({', '.join(parts[1:])})", self.step - len(recent) + first + 1)
-        if self.team.leads:
+        if self.group.leads:
             speed = len(recent) * self.recipe.batch / (time.perf_counter() - since)
             self._record("loss", means)
             self._record("run", {"learning_rate": self.recipe.rate_at(self.step - 1), "frames_per_s": speed})
@@ -167,12 +167,12 @@ class Trainer:
     def _save(self) -> None:
         if not torch.stack([value.isfinite().all() for value in self.trained]).all():
             raise self._diverged("a weight", self.step)
-        if self.team.leads:
+        if self.group.leads:
             save_checkpoint(self.output / CHECKPOINT, self.recipe, self.step, self.model, self.optimizer)
             write_atomically(self.output / WEIGHTS, self.task.save)
 
     def _evaluate(self) -> None:
-        if self.team.leads:
+        if self.group.leads:
             self.model.eval()
             for dataset in self.held_out:
                 with torch.no_grad():
@@ -180,7 +180,7 @@ class Trainer:
                 self._record(dataset.name, figures)
                 log.info("step %d, %s: %s", self.step, dataset.name, _listed(figures))
             self.model.train()
-        self.team.gather(None)
+        self.group.gather(None)
 
 
 def _listed(figures: dict[str, float]) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ovmono3d_core.datasets import Frame
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.io.datasets import Frame
 from ovmono3d_core.networks.cube_head import Cubes
 from ovmono3d_core.training.data import learnable
 

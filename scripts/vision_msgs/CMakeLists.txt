@@ -6,7 +6,7 @@ find_package(rosidl_default_generators REQUIRED)
 find_package(geometry_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
-get_filename_component(definitions ../../ovmono3d_core/messages/definitions/vision_msgs ABSOLUTE)
+get_filename_component(definitions ../../ovmono3d_core/io/messages/definitions/vision_msgs ABSOLUTE)
 file(GLOB messages RELATIVE ${definitions} ${definitions}/msg/*.msg)
 list(TRANSFORM messages PREPEND ${definitions}:)
 rosidl_generate_interfaces(${PROJECT_NAME} ${messages} DEPENDENCIES geometry_msgs std_msgs)

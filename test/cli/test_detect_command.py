@@ -7,8 +7,8 @@ from PIL import Image
 from ovmono3d_core import samples
 from ovmono3d_core.cli import demo, detect
 from ovmono3d_core.cli.main import main
-from ovmono3d_core.images import read_rgb
-from ovmono3d_core.video import VideoWriter, read_video
+from ovmono3d_core.io.images import read_rgb
+from ovmono3d_core.io.video import VideoWriter, read_video
 
 RGB, CAMERA = samples.demo_frame()
 FIND = ["--prompts", "motorcycle", "--intrinsics", "994.978,994.978,311.193,254.877"]

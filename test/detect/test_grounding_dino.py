@@ -10,11 +10,11 @@ import transformers
 from PIL import Image
 
 from ovmono3d_core import Camera, Detector
-from ovmono3d_core.detect.finder import open_finder
+from ovmono3d_core.detect.finder import open_detector2d
 from ovmono3d_core.detect.tiling import plan_views
+from ovmono3d_core.engines.interface import View
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.networks.grounding_dino import GroundingDino
-from ovmono3d_core.runtime.interface import View
 from ovmono3d_core.settings import DetectorSettings
 
 CONTEXT, QUERIES = 32, 20
@@ -67,7 +67,7 @@ def settings(folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def finder(settings):
-    return open_finder(settings)
+    return open_detector2d(settings)
 
 
 def noise(width, height):
@@ -178,7 +178,7 @@ def test_the_detector_labels_with_whole_prompts_and_obeys_negative_ones(settings
 @pytest.mark.parametrize("asked", [{"backend": "openvino"}, {"backend": "tensorrt"}, {"precision": "fp16"}])
 def test_a_backend_or_precision_that_it_lacks_is_refused(settings, asked):
     with pytest.raises(InputError, match="runs only on torch in fp32"):
-        open_finder(settings.replace(**asked))
+        open_detector2d(settings.replace(**asked))
 
 
 @pytest.mark.parametrize("lost", ["vocab.txt", "model.safetensors", "preprocessor_config.json"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ovmono3d_core.detect.road_users import RoadUsers
-from ovmono3d_core.runtime.interface import Candidates
+from ovmono3d_core.engines.interface import Candidates
 
 SIZES = {"car": (4.4, 1.8, 1.55), "pedestrian": (0.7, 0.6, 1.72), "worker": (0.7, 0.6, 1.72)}
 RIDER, BICYCLE, BESIDE = (110, 50, 150, 140), (90, 100, 180, 160), (190, 50, 230, 160)

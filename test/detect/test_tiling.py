@@ -4,9 +4,9 @@ import pytest
 from ovmono3d_core import Camera
 from ovmono3d_core.detect.region import stands_in
 from ovmono3d_core.detect.tiling import plan_views, views_for
+from ovmono3d_core.engines.graphs import Layout
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.ground import level_axes, quarter_turns
-from ovmono3d_core.runtime.graphs import Layout
 from ovmono3d_core.settings import DetectorSettings
 
 LAYOUT = Layout(768, 32, 16)

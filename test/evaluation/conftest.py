@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera, Detections
-from ovmono3d_core.datasets import Dataset, Frame, Truths
 from ovmono3d_core.evaluation.run import Run
 from ovmono3d_core.evaluation.sources import EvalSettings, Recorded
 from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
 from ovmono3d_core.geometry.ground import UPRIGHT
+from ovmono3d_core.io.datasets import Dataset, Frame, Truths
 from ovmono3d_core.settings import DetectorSettings
 
 CAMERA = Camera([[500, 0, 320], [0, 500, 240], [0, 0, 1]], 640, 480)

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ovmono3d_core.datasets.frames import KittiLabels
-from ovmono3d_core.datasets.kitti_format import OCCLUSION, TRUNCATION, boxes_from_rows, rows_from_boxes
 from ovmono3d_core.evaluation.rope import rope_score, similarities
 from ovmono3d_core.geometry.ground import UPRIGHT, up_from_angles
+from ovmono3d_core.io.datasets.frames import KittiLabels
+from ovmono3d_core.io.datasets.kitti_format import OCCLUSION, TRUNCATION, boxes_from_rows, rows_from_boxes
 
 AHEAD = [0, 0, 15]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera
-from ovmono3d_core.datasets import open_dataset
 from ovmono3d_core.geometry.ground import angles_from_up, up_from_angles
 from ovmono3d_core.geometry.normalized_depth import pitch_factors
+from ovmono3d_core.io.datasets import open_dataset
 
 ROPE3D = Path(__file__).parents[3] / "shared/data/rope3d"
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera, Detector, samples
+from ovmono3d_core.engines.gpu import UnavailableError, describe_gpu
+from ovmono3d_core.engines.graphs import model_home, obtain_graphs
 from ovmono3d_core.geometry.boxes2d import box_iou
-from ovmono3d_core.images import read_rgb
-from ovmono3d_core.runtime.gpu import UnavailableError, describe_gpu
-from ovmono3d_core.runtime.graphs import model_home, obtain_graphs
+from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.settings import DetectorSettings
 
 PROMPTS = ["motorcycle", "bench", "cardboard box", "cup", "spoon", "saucer", "human face", "flag", "cat"]
@@ -32,7 +32,7 @@ def tensorrt():
     """The installed library. On x86-64 the development requirements bring one, so its absence fails."""
     if platform.machine() != "x86_64":
         pytest.importorskip("tensorrt")
-    from ovmono3d_core.runtime import tensorrt_library
+    from ovmono3d_core.engines import tensorrt_library
 
     return tensorrt_library
 

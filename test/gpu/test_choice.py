@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ovmono3d_core.engines import backends, check, gpu_cache, refusal
+from ovmono3d_core.engines.gpu import has_gpu
+from ovmono3d_core.engines.graphs import Layout, copy_companions
+from ovmono3d_core.engines.interface import Candidates
 from ovmono3d_core.errors import EngineError, InputError
-from ovmono3d_core.runtime import backends, check, gpu_cache, refusal
-from ovmono3d_core.runtime.gpu import has_gpu
-from ovmono3d_core.runtime.graphs import Layout, copy_companions
-from ovmono3d_core.runtime.interface import Candidates
 from ovmono3d_core.settings import DetectorSettings
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="is about machines with no GPU")

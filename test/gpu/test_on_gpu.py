@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera, Detector, samples
-from ovmono3d_core.runtime.backends import survey
-from ovmono3d_core.runtime.gpu_views import RUNS_BEFORE_RECORDING
+from ovmono3d_core.engines.backends import survey
+from ovmono3d_core.engines.gpu_views import RUNS_BEFORE_RECORDING
 
 pytestmark = pytest.mark.gpu
 CHOICES = [(name, precision) for name in ("tensorrt", "torch") for precision in ("fp16", "fp32")]

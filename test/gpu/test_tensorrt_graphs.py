@@ -12,13 +12,13 @@ from scipy import special
 
 from ovmono3d_core import Detector
 from ovmono3d_core.detect.tiling import plan_views
+from ovmono3d_core.engines import check
+from ovmono3d_core.engines.graphs import Layout
+from ovmono3d_core.engines.interface import View
+from ovmono3d_core.engines.tensorrt_graphs import engine_graph
+from ovmono3d_core.engines.tensorrt_plan import ALIGNMENT, ENGINES, MAX_FRAME_SIDE, plan_frame, profiles
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.limits import MAX_PROMPTS
-from ovmono3d_core.runtime import check
-from ovmono3d_core.runtime.graphs import Layout
-from ovmono3d_core.runtime.interface import View
-from ovmono3d_core.runtime.tensorrt_graphs import engine_graph
-from ovmono3d_core.runtime.tensorrt_plan import ALIGNMENT, ENGINES, MAX_FRAME_SIDE, plan_frame, profiles
 
 
 def in_fp32(name, function):
@@ -69,7 +69,7 @@ def evaluator(models):
 
 @pytest.fixture
 def backend(tensorrt, graphs, evaluator, monkeypatch):
-    from ovmono3d_core.runtime import tensorrt_backend
+    from ovmono3d_core.engines import tensorrt_backend
 
     monkeypatch.setattr(tensorrt_backend, "Runner", lambda *_: evaluator)
     return tensorrt_backend.TensorRtBackend(graphs, "fp16")

@@ -7,13 +7,13 @@ import re
 import numpy as np
 import pytest
 
+from ovmono3d_core.engines import backends, gpu
+from ovmono3d_core.engines.gpu import has_gpu
+from ovmono3d_core.engines.graphs import Layout
+from ovmono3d_core.engines.refusal import RefusedError, obtain_engine
+from ovmono3d_core.engines.tensorrt_graphs import engine_graph
+from ovmono3d_core.engines.tensorrt_plan import ENGINES, profiles
 from ovmono3d_core.errors import EngineError
-from ovmono3d_core.runtime import backends, gpu
-from ovmono3d_core.runtime.gpu import has_gpu
-from ovmono3d_core.runtime.graphs import Layout
-from ovmono3d_core.runtime.refusal import RefusedError, obtain_engine
-from ovmono3d_core.runtime.tensorrt_graphs import engine_graph
-from ovmono3d_core.runtime.tensorrt_plan import ENGINES, profiles
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="the tests marked gpu make these calls for real")
 
@@ -22,7 +22,7 @@ without_gpu = pytest.mark.skipif(has_gpu(), reason="the tests marked gpu make th
 def test_nvidia_builds_each_graph_for_sm86(name, precision, tensorrt, graphs):
     if not tensorrt.IS_RTX:
         pytest.skip("only TensorRT for RTX builds for a named GPU")
-    from ovmono3d_core.runtime.tensorrt_build import build_engine
+    from ovmono3d_core.engines.tensorrt_build import build_engine
 
     shapes = profiles(Layout.read(graphs), 512)[name]
     size = build_engine(engine_graph(name, graphs, precision), shapes, "SM86").nbytes
@@ -44,7 +44,7 @@ def members(module, owner):
 def test_the_runner_calls_what_the_bindings_have(tensorrt):
     if not tensorrt.IS_RTX:
         pytest.skip("the runner also names what only TensorRT for RTX has")
-    from ovmono3d_core.runtime import tensorrt_runner
+    from ovmono3d_core.engines import tensorrt_runner
 
     trt = tensorrt.trt
     owners = {
@@ -69,7 +69,7 @@ def test_cuda_takes_the_arguments_of_each_call(tensorrt, monkeypatch):
     """The real bindings convert the arguments first, and only then find that there is no driver."""
     from cuda.bindings import driver
 
-    from ovmono3d_core.runtime import cuda
+    from ovmono3d_core.engines import cuda
 
     memory = np.zeros(16, np.uint8)
     handles = {
@@ -104,8 +104,8 @@ def test_cuda_takes_the_arguments_of_each_call(tensorrt, monkeypatch):
 
 
 def test_a_failed_build_keeps_tensorrts_reason_and_is_not_repeated(tensorrt, tmp_path):
-    from ovmono3d_core.runtime.tensorrt_build import refusing_on_failure
-    from ovmono3d_core.runtime.tensorrt_runner import _Engine
+    from ovmono3d_core.engines.tensorrt_build import refusing_on_failure
+    from ovmono3d_core.engines.tensorrt_runner import _Engine
 
     builds = []
 

@@ -3,7 +3,7 @@ import pytest
 
 from ovmono3d_core import Detector
 from ovmono3d_core.detect.tiling import plan_views
-from ovmono3d_core.runtime.graphs import Layout
+from ovmono3d_core.engines.graphs import Layout
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def test_fp32_agrees_with_openvino(torch_detector, assert_agrees_with_fp32):
 
 def test_fp16_modules_find_what_fp32_does(torch_detector, frames):
     """On the CPU where there is no GPU, which is too slow to be offered but converts the same way."""
-    from ovmono3d_core.runtime.torch_backend import TorchBackend
+    from ovmono3d_core.engines.torch_backend import TorchBackend
 
     exact = torch_detector._models.finder.find.__self__
     queries, rgb = np.load(exact.folder / "reference.npz")["queries"], frames["coffee"]
@@ -35,7 +35,7 @@ def test_fp16_modules_find_what_fp32_does(torch_detector, frames):
 def test_views_are_cut_as_on_the_cpu(size):
     import torch
 
-    from ovmono3d_core.runtime.torch_backend import view_pixels
+    from ovmono3d_core.engines.torch_backend import view_pixels
 
     rgb = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
     for view in plan_views(*size, Layout(768, 32, 16), 5):

@@ -11,10 +11,10 @@ from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
 from ovmono3d_core.geometry.ground import level_axes
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.learned import detections_from
-from ovmono3d_core.lift.lifter import Sighting
-from ovmono3d_core.lift.road import check_sees_the_road, on_the_road
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.size_table import SizePrior
 from ovmono3d_core.networks.crop_design import Estimates
+from ovmono3d_core.roadside.road import check_sees_the_road, on_the_road
 
 CAMERA = Camera([[600, 0, 640], [0, 600, 360], [0, 0, 1]], 1280, 720)
 CAR, QUARTER_TURN = np.array([4.4, 1.8, 1.5]), np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1.0]])
@@ -45,7 +45,7 @@ def lift(
         np.column_stack([states[:, 2], np.full(count, np.log(0.15))]),
     )
     priors = SizePrior.stack([SizePrior(np.log(usual), spread, 0.08, on_ground, upright)] * count)
-    seen = Sighting(None, camera, None, ["thing"] * count, np.full(count, 0.5), boxes, priors, "general")
+    seen = LiftInput(None, camera, None, ["thing"] * count, np.full(count, 0.5), boxes, priors, "general")
     return detections_from(seen._replace(**changes), windows, estimates)
 
 

@@ -15,7 +15,7 @@ from ovmono3d_core.geometry.cuboid import corners, upright_rotations
 from ovmono3d_core.geometry.ground import up_from_angles
 from ovmono3d_core.lift.geo import GeoLifter
 from ovmono3d_core.lift.geo_fit import dbscan, fit_cuboid, unproject
-from ovmono3d_core.lift.lifter import Sighting
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.prior import lift_with_priors
 from ovmono3d_core.lift.size_table import read_table
 from ovmono3d_core.networks.metric_depth import MetricDepth
@@ -52,7 +52,7 @@ class Scene:
 def lift(lifter, scene, depth, count=1, label="sofa"):
     names, entries = read_table()
     priors, boxes = entries.rows([names.index(label)] * count), np.tile(scene.box, (count, 1))
-    seen = Sighting(RGB, scene.camera, depth, [label] * count, np.ones(count), boxes, priors, "general")
+    seen = LiftInput(RGB, scene.camera, depth, [label] * count, np.ones(count), boxes, priors, "general")
     return lifter(seen), seen
 
 

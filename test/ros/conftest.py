@@ -11,10 +11,10 @@ pytest.importorskip("ovmono3d.msg", reason="the ROS package is not built and sou
 from diagnostic_msgs.msg import DiagnosticArray
 from vision_msgs.msg import Detection3DArray
 
-from ovmono3d_core.messages.camera_info import info_message
-from ovmono3d_core.messages.detections import detections_from_message
-from ovmono3d_core.messages.geometry import nanoseconds
-from ovmono3d_core.messages.images import image_message
+from ovmono3d_core.io.messages.camera_info import info_message
+from ovmono3d_core.io.messages.detections import detections_from_message
+from ovmono3d_core.io.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_core.samples import demo_frame
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
 from ovmono3d_ros.messages import make

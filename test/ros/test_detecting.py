@@ -13,9 +13,9 @@ from skimage.data import stereo_motorcycle
 from vision_msgs.msg import Detection2DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
-from ovmono3d_core.messages.detections import boxes_from_message, detections_from_message
-from ovmono3d_core.messages.geometry import nanoseconds, xyz
-from ovmono3d_core.messages.images import byte_array, decode_image
+from ovmono3d_core.io.messages.detections import boxes_from_message, detections_from_message
+from ovmono3d_core.io.messages.geometry import nanoseconds, xyz
+from ovmono3d_core.io.messages.images import byte_array, decode_image
 from ovmono3d_ros.harness import OPTICAL_FRAME
 
 BASELINE, PRINCIPAL_POINT_GAP = 0.193001, 31.086  # Middlebury's calibration, as scikit-image gives it

@@ -10,7 +10,7 @@ from ovmono3d.msg import Stats
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.geometry import nanoseconds
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 

@@ -9,8 +9,8 @@ from vision_msgs.msg import Detection2DArray
 
 from ovmono3d_core import Camera, Detections
 from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
-from ovmono3d_core.messages.detections import detections_2d_message, detections_from_message
-from ovmono3d_core.messages.view import level_from_camera
+from ovmono3d_core.io.messages.detections import detections_2d_message, detections_from_message
+from ovmono3d_core.io.messages.viewpoint import level_from_camera
 from ovmono3d_ros.harness import OPTICAL_FRAME
 from ovmono3d_ros.messages import make
 

@@ -20,9 +20,9 @@ from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection3DArray
 
-from ovmono3d_core.messages.detections import detections_from_message
-from ovmono3d_core.messages.geometry import transform_matrix, xyz
-from ovmono3d_core.messages.images import byte_array
+from ovmono3d_core.io.messages.detections import detections_from_message
+from ovmono3d_core.io.messages.geometry import transform_matrix, xyz
+from ovmono3d_core.io.messages.images import byte_array
 from ovmono3d_core.samples import demo_frame
 from ovmono3d_ros.harness import OPTICAL_FRAME, Client, Player
 

@@ -6,24 +6,24 @@ import pytest
 from PIL import Image
 
 from ovmono3d_core.cli.main import main
-from ovmono3d_core.datasets import open_dataset
-from ovmono3d_core.datasets.omni3d import from_omni3d
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners
 from ovmono3d_core.geometry.ground import angles_from_up
+from ovmono3d_core.io.datasets import open_dataset
+from ovmono3d_core.io.datasets.omni3d import from_omni3d
 
 trimesh = pytest.importorskip("trimesh")
 pytest.importorskip("meshoptimizer")
 pytest.importorskip("moderngl")
 
 from ovmono3d_core.synthetic.dataset import SCENES, Recipe, compose, render_dataset  # noqa: E402
-from ovmono3d_core.synthetic.labels import annotations  # noqa: E402
-from ovmono3d_core.synthetic.library import POSITION_STEPS, load_library  # noqa: E402
-from ovmono3d_core.synthetic.renderer import Renderer  # noqa: E402
-from ovmono3d_core.synthetic.scene import Item, View, about_z  # noqa: E402
-from ovmono3d_core.synthetic.sources import kind_of  # noqa: E402
-from ovmono3d_core.synthetic.stage import Stock  # noqa: E402
+from ovmono3d_core.training.rendering.labels import annotations  # noqa: E402
+from ovmono3d_core.training.rendering.library import POSITION_STEPS, load_library  # noqa: E402
+from ovmono3d_core.training.rendering.renderer import Renderer  # noqa: E402
+from ovmono3d_core.training.rendering.scene import Item, View, about_z  # noqa: E402
+from ovmono3d_core.training.rendering.sources import kind_of  # noqa: E402
+from ovmono3d_core.training.rendering.stage import Stock  # noqa: E402
 
 
 @pytest.fixture(scope="module")

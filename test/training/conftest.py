@@ -16,8 +16,8 @@ from scipy.spatial.transform import Rotation
 
 from ovmono3d_core import Camera
 from ovmono3d_core.cli.main import main
-from ovmono3d_core.datasets.frames import outlines
 from ovmono3d_core.geometry.cuboid import corners
+from ovmono3d_core.io.datasets.frames import outlines
 
 CAMERA = Camera([[150, 0, 70], [0, 150, 64], [0, 0, 1]], 160, 120)
 VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from ovmono3d_core.datasets.omni3d import from_omni3d
+from ovmono3d_core.io.datasets.omni3d import from_omni3d
 from ovmono3d_core.networks.cube_head import Cubes, decode, from_allocentric, rotation_from_6d
 from ovmono3d_core.training.loss import corner_errors, cube_loss
 

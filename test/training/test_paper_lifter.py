@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from ovmono3d_core import samples
+from ovmono3d_core.engines.network import Examples
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.lift.lifter import Sighting, open_lifter
+from ovmono3d_core.lift.lifter import LiftInput, open_lifter
 from ovmono3d_core.lift.paper import as_detections
 from ovmono3d_core.networks import paper_weights
 from ovmono3d_core.networks.paper_input import Fit, Shape
-from ovmono3d_core.runtime.network import Examples
 from ovmono3d_core.settings import DetectorSettings
 
 RGB, CAMERA = samples.demo_frame()
@@ -35,7 +35,7 @@ def stored(backbone, tmp_path_factory):
 
 
 def sighting(boxes):
-    return Sighting(
+    return LiftInput(
         RGB, CAMERA, None, ["thing"] * len(boxes), np.full(len(boxes), 0.5), boxes, None, "general"
     )
 
@@ -59,7 +59,7 @@ def test_its_boxes_are_the_networks_own(stored, backend):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only TensorRT for RTX builds with no GPU")
 def test_tensorrt_builds_it(stored):
-    from ovmono3d_core.runtime import tensorrt_build
+    from ovmono3d_core.engines import tensorrt_build
 
     open_lifter(stored[1], "openvino")
     (graph,) = Path(stored[1].cache_dir).rglob("graphs/network.onnx")

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ovmono3d_core.datasets.frames import outlines
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.io.datasets.frames import outlines
 from ovmono3d_core.training.data import Batches, frame_chances, training_frames
 from ovmono3d_core.training.gdino_task import GroundingDinoOptions
 from ovmono3d_core.training.paper_task import PaperOptions

@@ -1,7 +1,0 @@
-"""ROS 1 and ROS 2 bags, read and written with no ROS install."""
-
-from ovmono3d_core.bags.dataset import TruthSettings, open_bag_dataset
-from ovmono3d_core.bags.reader import is_bag
-from ovmono3d_core.bags.shots import TopicSettings
-
-__all__ = ["TopicSettings", "TruthSettings", "is_bag", "open_bag_dataset"]

@@ -1,0 +1,1 @@
+"""Pictures, video, calibration files, ROS messages, bags and datasets, in and out."""

@@ -1,0 +1,48 @@
+"""The surfaces of cuboids as a PointCloud2, for costmaps."""
+
+from typing import Any
+
+import numpy as np
+
+from ovmono3d_core.detections import Detections
+from ovmono3d_core.io.messages.images import byte_array
+from ovmono3d_core.io.messages.types import Make
+
+POINT_BUDGET = 100_000
+_FLOAT32 = 7
+
+
+def surface_points(found: Detections, spacing: float) -> np.ndarray:
+    """Nx3, at most `spacing` apart, unless that would take over about `POINT_BUDGET` points."""
+    area = 2 * (found.sizes * np.roll(found.sizes, 1, axis=1)).sum()
+    spacing = max(spacing, np.sqrt(area / POINT_BUDGET), 4 * found.sizes.sum() / POINT_BUDGET)
+    faces = [np.empty((0, 3))]
+    for center, size, rotation in zip(found.centers, found.sizes, found.rotations, strict=True):
+        # Offsets from the centre along each of the box's axes; a face is the sum of two and an end.
+        x, y, z = (
+            np.outer(np.linspace(-side / 2, side / 2, int(np.ceil(side / spacing)) + 1), axis)
+            for side, axis in zip(size, rotation.T, strict=True)
+        )
+        for across, along, normal in ((x, y, z), (y, z, x), (z, x, y)):
+            grid = (across[:, None] + along).reshape(-1, 3)
+            faces += [grid + (center + normal[0]), grid + (center + normal[-1])]
+    return np.concatenate(faces)
+
+
+def obstacles_message(make: Make, header: Any, found: Detections, spacing: float = 0.05) -> Any:
+    points = surface_points(found, spacing).astype("<f4")
+    fields = [
+        make("sensor_msgs/msg/PointField", name=name, offset=4 * column, datatype=_FLOAT32, count=1)
+        for column, name in enumerate("xyz")
+    ]
+    return make(
+        "sensor_msgs/msg/PointCloud2",
+        header=header,
+        height=1,
+        width=len(points),
+        fields=fields,
+        point_step=12,
+        row_step=points.nbytes,
+        data=byte_array(points),
+        is_dense=True,
+    )

@@ -1,0 +1,1 @@
+"""The cues, and the solver that fuses them into cuboids."""

@@ -1,0 +1,1 @@
+"""All that `mode: roadside` means: tiles, the road and calibration."""

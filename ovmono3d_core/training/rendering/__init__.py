@@ -1,0 +1,1 @@
+"""Renders labelled rooms, tables and roads."""

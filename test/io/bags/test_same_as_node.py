@@ -1,0 +1,70 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+pytest.importorskip("ovmono3d.msg", reason="the ROS package is not built and sourced: use `make test`")
+
+import rclpy
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import CameraInfo, Image
+from vision_msgs.msg import Detection3DArray
+
+from ovmono3d_core.cli.main import main
+from ovmono3d_core.io.bags.reader import Bag
+from ovmono3d_core.io.messages.detections import detections_from_message
+from ovmono3d_core.samples import demo_frame
+from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
+
+
+def test_the_real_node_gives_the_same_tracked_boxes_for_the_same_bytes(recording, tmp_path):
+    rgb, recording.camera = demo_frame()
+    for step in range(3):
+        recording.info(100 + step / 10)
+        recording.image(100 + step / 10, rgb=np.roll(rgb, 6 * step, axis=1))
+    options = (
+        "--prompts",
+        "motorcycle, bench",
+        "--camera-height",
+        "1.1",
+        "--camera-pitch-deg",
+        "15",
+        "--track",
+    )
+    assert main(["bag", "detect", str(recording.save()), "-o", str(tmp_path / "out"), *options]) == 0
+    bag = Bag(tmp_path / "out")
+
+    def read(topic, kind):  # by ROS's own deserializer
+        return [deserialize_message(bytes(record.data), kind) for record in bag.records([topic])]
+
+    frames = zip(read("/camera/camera_info", CameraInfo), read("/camera/image", Image), strict=True)
+    parameters = {
+        "prompts": ["motorcycle", "bench"],
+        "camera_height": 1.1,
+        "camera_pitch_deg": 15.0,
+        "track": True,
+    }
+    ros = nullcontext() if rclpy.ok() else private_ros()  # the node's own tests keep theirs for the session
+    with ros, NodeProcess("/replay", parameters) as node, Client("/replay", node) as client:
+        answers, player = client.record(Detection3DArray, "ovmono3d/detections"), Player(client)
+        player.wait_for_node(BUILD_SECONDS)
+
+        def answered():  # a message sent before both ends have found each other is lost
+            player.show(np.zeros_like(rgb), recording.camera)
+            client.pause(0.5)
+            return answers
+
+        client.until(answered, 120)
+        for info, image in frames:
+            player.infos.publish(info)
+            client.pause(0.5)  # on a busy machine it can come late if a large image follows at once
+            player.images.publish(image)
+            client.until(lambda header=image.header: answers[-1].header == header)
+
+    for live, stored in zip(answers[-3:], read("/ovmono3d/detections", Detection3DArray), strict=True):
+        assert live.header == stored.header
+        assert [box.id for box in live.detections] == [box.id for box in stored.detections] != []
+        one, other = detections_from_message(live), detections_from_message(stored)
+        assert one.labels == other.labels
+        for name in ("scores", "centers", "sizes", "rotations", "covariances"):
+            assert getattr(one, name) == pytest.approx(getattr(other, name), abs=1e-6)

@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ovmono3d_core.errors import InputError
+from ovmono3d_core.roadside.calibration.survey import (
+    GroundPoints,
+    fit_survey,
+    read_ground_points,
+    site_transform,
+)
+
+CORNERS = np.array([[200.0, 1000], [1700, 950], [1500, 400], [350, 450]])
+SIX = np.vstack([CORNERS, [[900, 700], [1000, 380]]])
+UTM = 448_251.5 + 5_411_932.25j
+TABLE = "u,v,x,y\n200,1000,0,0\n1700,950,1.5,-12\n1500,400,40,-14\n350,450,35,6.25\n"
+
+
+def surveyed(camera, pixels, heading=2.0):
+    transform, rays = site_transform(camera.up, camera.ground[3], UTM, heading), camera.rays(pixels)
+    places = rays * (camera.ground[3] / (-rays @ camera.up))[:, None] @ transform[:3, :3].T + transform[:3, 3]
+    return GroundPoints(pixels, places[:, :2], list(range(2, 2 + len(pixels))), Path("points.csv")), transform
+
+
+def test_four_points_give_any_camera_back_with_its_focal_length(pole):
+    cases = np.random.default_rng(0).uniform((6, 14, -8, 1000, -3), (14, 25, 8, 2200, 3), (8, 5))
+    for height, pitch, roll, focal, heading in cases:
+        points, transform = surveyed(pole(height, pitch, roll, focal), CORNERS, heading)
+        survey = fit_survey(points, pole(focal=2000), focal_known=False)
+        assert survey.camera.K[0, 0] == pytest.approx(focal, rel=1e-4)
+        assert survey.mount[:3] == pytest.approx((pitch, roll, height), abs=1e-3)
+        assert survey.site_from_camera == pytest.approx(transform, abs=1e-3, rel=0)
+
+
+def test_rough_points_through_a_known_lens_are_within_the_stated_uncertainty(pole):
+    camera, rng = pole(8, 20, 1, 1400, [-0.2, 0.05, 0, 0, 0]), np.random.default_rng(0)
+    points, _ = surveyed(camera, SIX)
+    for _ in range(5):
+        rough = points._replace(
+            pixels=SIX + rng.normal(0, 2, SIX.shape), places=points.places + rng.normal(0, 0.05, SIX.shape)
+        )
+        mount = fit_survey(rough, camera, focal_known=True).mount
+        assert (abs(np.subtract(mount[:3], (20, 1, 8))) < 3 * mount.spreads).all() and mount.spreads[0] < 0.5
+
+
+def test_mistakes_in_a_survey_are_named(pole):
+    points, _ = surveyed(pole(), SIX)
+    mistyped = points.places + np.outer(np.arange(6) == 4, (0, 6))
+    in_line, _ = surveyed(pole(), np.linspace((300, 1000), (1200, 400), 4))
+    for wrong, cause in [
+        (points._replace(places=points.places[:, ::-1]), "mirrored"),
+        (points._replace(places=mistyped), "line 6 is farthest"),
+        (points._replace(pixels=2 * SIX), "line 2: the pixel is outside"),
+        (in_line, "too little evidence"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            fit_survey(wrong, pole(), focal_known=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        "High Street\n\n" + TABLE.upper().replace(",", ";").replace(".", ",") + ";;;\n",
+        TABLE.replace(",", "\t"),
+        "".join(f'"kerb, north", {line},\n' for line in TABLE.splitlines()),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "points.csv").write_bytes(text.encode())
+    points = read_ground_points(tmp_path / "points.csv")
+    assert points.pixels.tolist() == CORNERS.tolist()
+    assert points.places.tolist() == [[0, 0], [1.5, -12], [40, -14], [35, 6.25]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TABLE[8:], "header"),
+        (TABLE.replace(",", ";").replace(".", ",").replace("1000", "1.000"), "line 3: .*thousands"),
+        (TABLE.replace("35,6.25", "0,0"), "3 different points"),
+        (TABLE.replace("1.5", "1,5"), "line 3: it has 5 values"),
+        (TABLE.replace("-14", "nan"), "line 4"),
+        (
+            "u,v,x,y\n1,1,8.5401,47.3701\n2,9,8.5403,47.37\n9,9,8.5402,47.3704\n9,1,8.54,47.3703",
+            "not degrees",
+        ),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, cause):
+    (tmp_path / "points.csv").write_text(text)
+    with pytest.raises(InputError, match=rf"points\.csv.*{cause}"):
+        read_ground_points(tmp_path / "points.csv")
