@@ -43,15 +43,16 @@ def timings(data: Path, settings: DetectorSettings) -> str:
             for frame in islice(cycle(open_dataset(data / name).frames), TURNS + 1):
                 rgb = frame.load_rgb()
                 for who, find, arguments in (
-                    ("ours", detector, (rgb, frame.camera)),
+                    ("ours", detector.timed, (rgb, frame.camera)),
                     ("peer", peer.find, (rgb,)),
                 ):
                     time.sleep(REST_SECONDS)
                     started = time.perf_counter()
                     found = find(*arguments)
                     seconds[who].append(time.perf_counter() - started)
-                    boxes += [len(found)] * (who == "ours")
-                seconds["flat"].append(seconds["ours"][-1] - detector.stage_seconds["lift"])
+                    if who == "ours":
+                        boxes.append(len(found[0]))
+                        seconds["flat"].append(seconds[who][-1] - found[1]["lift"])
             ours, flat, theirs = (1000 * np.median(seconds[who][1:]) for who in ("ours", "flat", "peer"))
             rows.append(
                 [

@@ -1,7 +1,7 @@
 """The result type: parallel arrays with one row per object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ _ROW_SHAPES = {
     "rotations": (3, 3),
     "covariances": (3, 3),
     "rotation_covariances": (3, 3),
+    "tight_boxes2d": (4,),
 }
+_SAME_BOXES = np.empty(0)  # stands for boxes2d
 UNKNOWN_POSITION_VARIANCE = 1e6
 UNKNOWN_ANGLE_VARIANCE = np.pi**2 / 3  # uniform over a full turn
 
@@ -34,9 +36,12 @@ class Detections:
     rotations: np.ndarray  # columns are the box's x (length), y (width) and z (up)
     covariances: np.ndarray  # of the centre
     rotation_covariances: np.ndarray  # of small turns about the frame's fixed axes
+    tight_boxes2d: np.ndarray = field(default_factory=lambda: _SAME_BOXES)  # around what is visible
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", list(self.labels))
+        if self.tight_boxes2d is _SAME_BOXES:
+            object.__setattr__(self, "tight_boxes2d", self.boxes2d)
         for name, row_shape in _ROW_SHAPES.items():
             array, shape = np.asarray(getattr(self, name), dtype=float), (len(self), *row_shape)
             if array.shape != shape and (array.size or len(self)):
@@ -64,7 +69,7 @@ class Detections:
     def __getitem__(self, selection: Any) -> "Detections":
         """Rows picked by an index, a slice, a mask or a list of indices."""
         rows = np.atleast_1d(np.arange(len(self))[selection])
-        arrays = (getattr(self, field.name)[rows] for field in fields(self)[1:])
+        arrays = (getattr(self, column.name)[rows] for column in fields(self)[1:])
         return Detections([self.labels[row] for row in rows], *arrays)
 
     @property

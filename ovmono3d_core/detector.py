@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from ovmono3d_core.limits import MAX_DETECTIONS
 from ovmono3d_core.roadside.road import check_sees_the_road, on_the_road
 from ovmono3d_core.roadside.road_sizes import named_by_size
 from ovmono3d_core.settings import DetectorSettings, prompt_key
+from ovmono3d_core.stream import Stream, StreamSettings
 
 
 class _Search(NamedTuple):
@@ -67,9 +69,6 @@ class Detector:
         self._search = self._prepare(checked)
         self.backend, self.precision = self._models.finder.backend, self._models.finder.precision
         self.warnings = [*self._models.finder.warnings, *getattr(self._models.lifter, "warnings", ())]
-        # Of the last frame. A lifter may have replaced these boxes in the result by its cuboids' outlines.
-        self.stage_seconds: dict[str, float] = {}
-        self.tight_boxes2d = np.empty((0, 4))
 
     @property
     def settings(self) -> DetectorSettings:
@@ -106,11 +105,31 @@ class Detector:
         prompts: Sequence[str] | str | None = None,
     ) -> Detections:
         """The objects in an HxWx3 uint8 picture, best first. `prompts` is for this call only."""
+        return self.timed(rgb, camera, depth, prompts)[0]
+
+    def stream(self, executor: Executor | None = None, **settings: Any) -> Stream:
+        """A `Stream` for one camera. Any number of them may share this detector.
+
+        Args:
+            executor: Runs the networks in the background, for a live camera. Without one they run
+                inside the stream's call, and the results do not depend on the machine's speed.
+            **settings: The fields of `StreamSettings`.
+        """
+        return Stream(self, StreamSettings(**settings), executor)
+
+    def timed(
+        self,
+        rgb: np.ndarray,
+        camera: Camera,
+        depth: np.ndarray | None = None,
+        prompts: Sequence[str] | str | None = None,
+    ) -> tuple[Detections, dict[str, float]]:
+        """The same as a call, with the seconds that each stage took."""
         search = self._search if prompts is None else self._prepare(self.settings.replace(prompts=prompts))
         _check_frame(rgb, camera, depth, search.settings.mode)
         settings, models = search.settings, self._models
         if not settings.prompts:
-            return Detections.empty()
+            return Detections.empty(), {}
 
         with self._frame_lock:
             started = time.perf_counter()
@@ -141,14 +160,11 @@ class Detector:
             kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
         order = np.argsort(-found.scores, kind="stable")
         rows = order[kept[order]][: settings.max_detections]
-        found, self.tight_boxes2d = found[rows], boxes[rows]
-        lifted = time.perf_counter()
-        self.stage_seconds = {
+        return found[rows], {
             "network": inferred - started,
             "select": selected - inferred,
-            "lift": lifted - selected,
+            "lift": time.perf_counter() - selected,
         }
-        return found
 
     def lift(
         self,

@@ -145,11 +145,11 @@ class DetectorSettings(Settings):
         "geo measures a mask in a depth image.",
     )
     weights: str = Field(
-        "full",
+        "open",
         frozen=True,
         min_length=1,
-        description="The weights of lift: full or the slower, better large (both non-commercial), "
-        "open (from openly licensed data alone), a file from `ovmono3d train`, "
+        description="The weights of lift: open (Apache-2.0), full or the slower large (both "
+        "non-commercial), a file from `ovmono3d train`, "
         "or the paper's checkpoint by hub name or path.",
     )
     segmenter: str = Field(

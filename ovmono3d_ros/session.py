@@ -171,9 +171,10 @@ class Session:
         node, header, (rgb, view, depth) = self._node, frame.image.header, scene
         read = time.perf_counter()
         if frame.boxes is None:
-            found = self._detector(rgb, view.camera, depth)
+            found, own = self._detector.timed(rgb, view.camera, depth)
         else:
             found = lift_message(self._detector, frame.boxes, header.frame_id, rgb, view, depth)
+            own = {"lift": time.perf_counter() - read}
         inferred = time.perf_counter()
 
         with node.publishing:
@@ -185,7 +186,6 @@ class Session:
             tracks = self._track(found, frame, view, config)
             tracked = time.perf_counter()
             node.outputs.publish(header.stamp, rgb, view, found, tracks, config.node.obstacle_spacing)
-            own = self._detector.stage_seconds if frame.boxes is None else {"lift": inferred - read}
             stages = {"decode": read - began, **own, "track": tracked - inferred}
             self._health.frame_done(
                 header, inferred - read, stages | {"publish": time.perf_counter() - tracked}
@@ -198,8 +198,7 @@ class Session:
     def _plane_fault(self, frame: Frame, view: Viewpoint, found: Detections, config: Config) -> str:
         if config.detector.mode != "roadside":
             return ""
-        if frame.boxes is None and len(found):
-            found = replace(found, boxes2d=self._detector.tight_boxes2d)
+        found = replace(found, boxes2d=found.tight_boxes2d)
         return self._plane.observe(view.camera, found, config.detector.sizes)
 
     def _retry(self, frame: Frame) -> None:

@@ -65,8 +65,10 @@ def test_a_camera_on_its_side_or_upside_down_sees_the_same_world(detector, turns
 def test_the_prior_lifter_keeps_the_detectors_own_boxes_and_lift_sets_them_aside(detector):
     (found,) = Detector(["motorcycle"], lifter="prior", max_detections=1)(RGB, CAMERA).boxes2d
     assert box_iou(found[None], MOTORCYCLE)[0, 0] > 0.85
-    outline = detector(RGB, CAMERA, prompts=["motorcycle"]).boxes2d[0]
-    assert detector.tight_boxes2d[0] == pytest.approx(found) and outline != pytest.approx(found, abs=5)
+    lifted = detector(RGB, CAMERA, prompts=["motorcycle"])
+    assert lifted.tight_boxes2d[0] == pytest.approx(found) and lifted.boxes2d[0] != pytest.approx(
+        found, abs=5
+    )
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def detections_from(seen: LiftInput, windows: Windows, estimates: Estimates[np.n
     # Marking down has crowded the scores just over the threshold. This spreads them again, in the same order.
     excess = np.maximum(scores - _DEFAULT_THRESHOLD, 0)
     scores = scores - excess + np.sqrt(excess * (1 - _DEFAULT_THRESHOLD))
-    return Detections(seen.labels, scores, boxes, *cuboids)
+    return Detections(seen.labels, scores, boxes, *cuboids, tight_boxes2d=seen.boxes)
 
 
 def _rescored(scores: np.ndarray, estimates: Estimates[np.ndarray], cuboids: Cuboids) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -60,9 +60,20 @@ class Tracks:
     ids: list[int]
     velocities: np.ndarray
     velocity_covariances: np.ndarray
+    stage_seconds: dict[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def transformed(self, target_from_source: np.ndarray) -> "Tracks":
+        """The same tracks in another frame. Velocities are turned, and stay relative to the fixed frame."""
+        turn = target_from_source[:3, :3]
+        return replace(
+            self,
+            detections=self.detections.transformed(target_from_source),
+            velocities=self.velocities @ turn.T,
+            velocity_covariances=turn @ self.velocity_covariances @ turn.T,
+        )
 
 
 class Tracker:
@@ -223,6 +234,7 @@ def _report(
         rotations=rotations.T,
         covariances=(lasting + covariances[POSITION, POSITION]).T,
         rotation_covariances=turned(turn, found.rotation_covariances).T,
+        tight_boxes2d=found.tight_boxes2d,
     )
     ids = facts[ID].astype(int).tolist()
     return Tracks(filtered, ids, (means[VELOCITY] / scales).T, covariances[VELOCITY, VELOCITY].T)

@@ -48,10 +48,10 @@ def take_turns(
     for turn in trange(count, leave=False, disable=None):
         rgb, camera = frames[turn % len(frames)]
         usage.seconds.clear()
-        found, seconds = _timed(detector, rgb, camera)
+        (found, stages), seconds = _timed(detector.timed, rgb, camera)
         turns.objects.append(len(found))
         turns.seconds[WHOLE].append(seconds)
-        turns.seconds[FLAT].append(seconds - detector.stage_seconds["lift"])
+        turns.seconds[FLAT].append(seconds - stages["lift"])
         for entry, inside in usage.seconds.items():
             turns.inside[entry].append(inside)
         for peer in peers:
