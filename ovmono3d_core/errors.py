@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class EngineError(RuntimeError):
     """A model cannot be had, built or run."""
+
+
+class OutputError(OSError):
+    """A file or folder cannot be written. Whatever was there before is unchanged."""
