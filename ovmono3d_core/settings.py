@@ -211,7 +211,24 @@ class DetectorSettings(Settings):
 class CameraSettings(Settings):
     """What the user knows of the camera that the image does not say."""
 
-    calibration_file: str = Field("", description="A ROS calibration YAML, used in place of CameraInfo.")
+    calibration_file: str = Field(
+        "",
+        description="A calibration (ROS YAML or INI, OpenCV, Kalibr or a saved CameraInfo), used in place "
+        "of CameraInfo.",
+    )
+    bit_depth: int | None = Field(
+        None,
+        ge=8,
+        le=16,
+        description="Bits in use in a 16-bit image. Unset: the fewest of 8, 10, 12, 14 and 16 that hold "
+        "each frame.",
+    )
+    depth_unit: float | None = Field(
+        None,
+        gt=0,
+        le=1000,
+        description="Metres for each unit of a depth image. Unset: 0.001 for integers, 1 for floats.",
+    )
     rectified: bool | None = Field(
         None,
         description="Whether the image is already undistorted. Unset: yes if its topic name has 'rect'.",
