@@ -1,7 +1,8 @@
 """Where an image was taken from: its calibration, mount and frames. The node and bags share this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 Lookup = Callable[[str, str], np.ndarray]
 
 _LEVEL_FRAMES = ("base_link", "base_footprint", "odom", "map", "world")  # z is up by convention
+_ROBOT_FRAMES = ("_link", "_footprint", "base")  # these move with the camera
+_LOWEST_MOUNT = 0.01  # metres
+_NONE = "none"
 
 
 class FrameSettings(Settings):
@@ -27,8 +31,18 @@ class FrameSettings(Settings):
     target_frame: str = Field(
         "", description="Frame of the 3D output, through TF at the image's stamp. Empty: the camera's."
     )
+    fixed_frame: str = Field(
+        "",
+        description="With track: a TF frame that stands still, which gives the camera's poses. Empty: odom "
+        "if TF has it, else target_frame or site_frame. none: no poses.",
+    )
     ground_frame: str = Field(
-        "", description="A TF frame whose z is up and whose origin is on the ground, such as base_footprint."
+        "",
+        description="A TF frame whose z is up and whose origin is on the ground; one that is not below the "
+        "camera gives only gravity. Empty: base_footprint, if TF has it and no angle is set. none: not that.",
+    )
+    gravity_frame: str = Field(
+        "", description="In place of ground_frame: a TF frame whose z is up, at an unknown height."
     )
     ground_offset: float = Field(
         0.0, ge=-1000, le=1000, description="Height of ground_frame's origin above the ground (metres)."
@@ -47,7 +61,9 @@ class FrameSettings(Settings):
         "writes them. Empty: the site's origin is under the camera, with x ahead and z up.",
     )
     track: bool = Field(
-        False, description="Give boxes lasting ids, filter them and estimate velocities, in target_frame."
+        False,
+        description="Follow objects over time, for lasting ids, velocities and range from the camera's "
+        "motion. Off: each frame stands alone.",
     )
 
     @model_validator(mode="after")
@@ -58,18 +74,27 @@ class FrameSettings(Settings):
             raise ValueError("site_pose must be x, y, z and a unit quaternion qx, qy, qz, qw")
         if self.site_pose and not self.site_frame:
             raise ValueError("site_pose needs site_frame, the name of the frame that it is in")
+        if self.gravity_frame and self.ground_frame not in ("", _NONE):
+            raise ValueError("set ground_frame or gravity_frame, not both")
         if self.site_frame and self.site_frame == self.ground_frame and not self.site_pose:
             raise ValueError("ground_frame is a frame in TF and site_frame a new one; name them differently")
         return self
 
     @property
+    def level_frame(self) -> str:
+        """The frame that was named to give the camera's tilt, if any."""
+        return self.gravity_frame or ("" if self.ground_frame == _NONE else self.ground_frame)
+
+    @property
     def needs_tf(self) -> bool:
-        return bool({self.ground_frame, self.target_frame} - {"", self.site_frame})
+        """Whether a frame was named that only TF can give."""
+        named = {self.level_frame, self.target_frame, self.fixed_frame if self.track else ""}
+        return bool(named - {"", _NONE, self.site_frame})
 
 
 def require_pitch(detector: DetectorSettings, camera: CameraSettings, frames: FrameSettings) -> None:
     """A height alone would mean a level camera, which one on a pole never is."""
-    known = camera.camera_pitch_deg is not None or frames.ground_frame or frames.site_pose
+    known = camera.camera_pitch_deg is not None or frames.level_frame or frames.site_pose
     if detector.mode == "roadside" and not known:
         raise InputError(
             "roadside mode needs the camera's pitch: set camera_pitch_deg (positive looking down) and "
@@ -79,13 +104,30 @@ def require_pitch(detector: DetectorSettings, camera: CameraSettings, frames: Fr
 
 @dataclass(frozen=True)
 class Viewpoint:
+    """An image's camera, and its 4x4 poses at the image's stamp."""
+
     camera: Camera
     optical_frame: str
     output_frame: str
     output_from_camera: np.ndarray | None  # None when the output stays in the optical frame
+    fixed_frame: str = ""
+    fixed_from_camera: np.ndarray | None = None  # None without tracking, or without a fixed frame
+    level_frame: str = ""  # the TF frame that gave the camera's tilt
 
     def to_output(self, found: Detections) -> Detections:
         return found if self.output_from_camera is None else found.transformed(self.output_from_camera)
+
+    @property
+    def output_from_fixed(self) -> np.ndarray | None:
+        """Takes a stream's tracks to the output frame. None if they are there already."""
+        if self.fixed_from_camera is None:
+            return self.output_from_camera
+        if self.fixed_frame == self.output_frame:
+            return None
+        camera_from_fixed = np.linalg.inv(self.fixed_from_camera)
+        if self.output_from_camera is None:
+            return camera_from_fixed
+        return self.output_from_camera @ camera_from_fixed
 
 
 def locate(
@@ -97,13 +139,27 @@ def locate(
     settings: CameraSettings,
     frames: FrameSettings,
     lookup: Lookup,
+    try_lookup: Lookup | None = None,
 ) -> Viewpoint:
-    """`info` is a CameraInfo or what `read_calibration` gave. `lookup` is called only for frames in use."""
+    """The viewpoint of one image.
+
+    Args:
+        image_topic: Its name says whether the image is rectified.
+        image_frame: The frame_id of the image.
+        width: Of the image, in pixels.
+        height: Likewise.
+        info: A CameraInfo, or what `read_calibration` gave.
+        settings: What the user said of the camera.
+        frames: The frames that the user named.
+        lookup: For the named frames. If it fails, so does this.
+        try_lookup: For odom and base_footprint, where no other frame is named. It must not wait, and
+            a frame for which it fails is left out. None: do not look for them.
+    """
     rectified = is_named_rectified(image_topic) if settings.rectified is None else settings.rectified
     camera = camera_from_info(info, width, height, rectified)
     optical = frames.optical_frame or image_frame
 
-    def from_camera(frame: str) -> np.ndarray:
+    def from_camera(frame: str, lookup: Lookup = lookup) -> np.ndarray:
         if frames.site_pose:  # TF knows the camera only through the site
             to_site = np.eye(4) if frame == frames.site_frame else lookup(frame, frames.site_frame)
             return to_site @ site_from_camera(camera, frames)
@@ -112,21 +168,48 @@ def locate(
         if not optical:
             raise InputError(f"the image has no frame_id to look up in {frame!r}; set optical_frame")
         transform = lookup(frame.lstrip("/"), optical.lstrip("/"))  # ROS 1 names may start with a slash
-        if not frames.optical_frame and (frame == frames.ground_frame or frame.endswith(_LEVEL_FRAMES)):
+        if not frames.optical_frame and (frame == frames.level_frame or frame.endswith(_LEVEL_FRAMES)):
             _refuse_body_frame(optical, frame, transform[2, :3])
         return transform
 
-    if frames.ground_frame:
-        camera = _on_ground(camera, from_camera(frames.ground_frame), settings, frames)
+    def usual(name: str) -> tuple[str, np.ndarray | None]:
+        """The robot's frame of this name, which may have the optical frame's prefix, and the pose in it."""
+        prefix = optical.lstrip("/").rpartition("/")[0]
+        if try_lookup is not None and not frames.site_frame:
+            for frame in [f"{prefix}/{name}", name] if prefix else [name]:
+                with suppress(InputError):
+                    return frame, from_camera(frame, try_lookup)
+        return "", None
+
+    has_angles = settings.camera_pitch_deg is not None or settings.camera_roll_deg is not None
+    level, in_level = frames.level_frame, None
+    if level and has_angles:
+        raise InputError(
+            f"{level!r} in TF gives the camera's tilt; unset it or camera_pitch_deg and _roll_deg"
+        )
+    if level:
+        in_level = from_camera(level)
+    elif not (has_angles or frames.ground_frame):
+        level, in_level = usual("base_footprint")
+    if in_level is not None:
+        camera = _levelled(camera, level, in_level, settings, frames)
     elif frames.site_pose and settings.camera_pitch_deg is None:
         pitch, roll = angles_from_up(from_camera(frames.site_frame)[2, :3])
         camera = camera.mounted(settings.camera_height, pitch, roll)
     else:
         camera = camera.mounted(settings.camera_height, settings.camera_pitch_deg, settings.camera_roll_deg)
-    output = frames.target_frame or frames.site_frame
-    if output in ("", optical):
-        return Viewpoint(camera, optical, optical, None)
-    return Viewpoint(camera, optical, output, from_camera(output))
+
+    output = frames.target_frame or frames.site_frame or optical
+    in_output = None if output == optical else from_camera(output)
+
+    fixed, in_fixed = "", None
+    if frames.track and frames.fixed_frame not in ("", _NONE):
+        fixed, in_fixed = frames.fixed_frame, from_camera(frames.fixed_frame)
+    elif frames.track and not frames.fixed_frame:
+        fixed, in_fixed = usual("odom")
+        if not fixed and in_output is not None and not output.endswith(_ROBOT_FRAMES):
+            fixed, in_fixed = output, in_output
+    return Viewpoint(camera, optical, output, in_output, fixed, in_fixed, level)
 
 
 def site_from_camera(camera: Camera, frames: FrameSettings) -> np.ndarray:
@@ -145,18 +228,20 @@ def level_from_camera(camera: Camera) -> np.ndarray:
     return pose
 
 
-def _on_ground(
-    camera: Camera, ground_from_camera: np.ndarray, settings: CameraSettings, frames: FrameSettings
+def _levelled(
+    camera: Camera, frame: str, pose: np.ndarray, settings: CameraSettings, frames: FrameSettings
 ) -> Camera:
-    if settings.camera_pitch_deg is not None or settings.camera_roll_deg is not None:
-        raise InputError("ground_frame gives the camera's tilt; unset it or camera_pitch_deg and _roll_deg")
-    height = settings.camera_height or ground_from_camera[2, 3] + frames.ground_offset
-    if height <= 0:
-        raise InputError(
-            f"TF puts the camera {-height:.2f} m below the ground of {frames.ground_frame!r}; "
-            "set ground_offset to that frame's height above the ground, or set camera_height"
-        )
-    return replace(camera, up=None, ground=np.append(ground_from_camera[2, :3], height))
+    """The camera with the tilt of its pose in a level frame, and with its height if that is known."""
+    height = settings.camera_height
+    if height is None and not frames.gravity_frame:
+        above = pose[2, 3] + frames.ground_offset
+        if above <= 0 and frames.ground_offset and frame == frames.ground_frame:
+            raise InputError(
+                f"TF puts the camera {-above:.2f} m below the ground of {frame!r}; "
+                "set ground_offset to that frame's height above the ground, or set camera_height"
+            )
+        height = above if above >= _LOWEST_MOUNT else None
+    return camera.mounted(height, *angles_from_up(pose[2, :3]))
 
 
 def _refuse_body_frame(frame: str, level_frame: str, up: np.ndarray) -> None:
@@ -177,3 +262,9 @@ def describe_mount(camera: Camera) -> str:
     pitch, roll = (round(angle, 1) + 0.0 for angle in angles_from_up(camera.up))  # + 0.0 drops a minus zero
     height = "unknown" if camera.ground is None else f"{camera.ground[3]:.2f} m"
     return f"height {height}, pitch {pitch} deg, roll {roll} deg"
+
+
+def describe_poses(view: Viewpoint) -> str:
+    if view.fixed_frame:
+        return f"{view.optical_frame!r} with its poses in {view.fixed_frame!r}"
+    return f"{view.optical_frame!r} with no poses (if it moves, set fixed_frame for better range)"
