@@ -2,12 +2,13 @@
 SHELL := bash
 PYTHON ?= python3
 VENV ?= .venv
+DATA ?= ../shared/data
 override VENV := $(abspath $(VENV))
 export VENV
 IN_ENV := source scripts/env.sh &&
 INSTALLED := $(VENV)/.installed-$(or $(ROS_DISTRO),wheels)
 
-.PHONY: demo test lint docs build setup clean
+.PHONY: demo test accuracy lint docs build setup clean
 
 demo: build
 	$(IN_ENV) python -m ovmono3d_ros.demo out/demo.jpg
@@ -15,6 +16,9 @@ demo: build
 # A distribution's pytest plugins are written for its own, older pytest.
 test: build
 	$(IN_ENV) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest $(ARGS)
+
+accuracy: setup
+	$(IN_ENV) python benchmarks/accuracy_check.py "$(DATA)" $(ARGS)
 
 lint: setup
 	$(IN_ENV) ruff check . && ruff format --check . && mypy && lint-imports

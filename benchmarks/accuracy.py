@@ -1,4 +1,4 @@
-"""The accuracy tables, in Markdown, for every */val.json under a folder.
+"""The accuracy tables, in Markdown, for every Omni3D file named */val.json under a folder.
 
 python benchmarks/accuracy.py DATA [--true-boxes] [--reports FOLDER] [scoring and detector options]
 """
@@ -32,6 +32,11 @@ COLUMNS = {
     "inside_ellipsoid": "In 95% ellipsoid, %",
     "ellipsoid_reach": "Its reach, % of range",
 }
+
+
+def has_intrinsics(path: Path) -> bool:
+    """False for a file in COCO's own format, which has only 2D boxes."""
+    return any("K" in image for image in json.loads(path.read_bytes()).get("images", ()))
 
 
 def summary_row(name: str, report: dict) -> list[str]:
@@ -78,8 +83,9 @@ def main() -> None:
     arguments = parser.parse_args()
     settings, options = read_settings(arguments, DetectorSettings), read_settings(arguments, EvalSettings)
     paths = [path for name in arguments.sets for path in sorted(arguments.data.glob(f"{name}/val.json"))]
+    paths = [path for path in paths if has_intrinsics(path)]
     if not paths:
-        raise InputError(f"{arguments.data} holds no */val.json")
+        raise InputError(f"{arguments.data} holds no */val.json with 3D labels")
     if arguments.reports:
         arguments.reports.mkdir(parents=True)
 
