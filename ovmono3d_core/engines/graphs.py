@@ -3,31 +3,16 @@
 import json
 import shutil
 from pathlib import Path
-from typing import NamedTuple
 
+from ovmono3d_core.detect import views
 from ovmono3d_core.engines import cache
 from ovmono3d_core.engines.child import run_in_child
 
 # Small files that each engine keeps a copy of, so that a warm start never opens the graphs.
 COMPANIONS = ("tokenizer.json", "layout.json", "reference.npz")
-_OWLVIT_B32, _SMALL_SIDE = (768, 32), 672  # the only model on which a smaller side has been measured
 
 
-class Layout(NamedTuple):
-    side: int  # pixels of the square that the model was trained on
-    patch: int
-    context: int  # tokens of text, start and end included
-
-    def view_size(self, width: int, height: int) -> tuple[int, int]:
-        """At which the model sees a region: in whole patches, so that none is padding.
-
-        The long side fills the model's square, but for a region that would only be enlarged by that.
-        """
-        long = max(width, height)
-        side = _SMALL_SIDE if self[:2] == _OWLVIT_B32 and long <= _SMALL_SIDE else self.side
-        across, down = (max(round(length * side / self.patch / long), 1) for length in (width, height))
-        return across * self.patch, down * self.patch
-
+class Layout(views.Layout):
     @classmethod
     def read(cls, folder: Path) -> "Layout":
         return cls(**json.loads((folder / "layout.json").read_bytes()))

@@ -76,7 +76,7 @@ def backend(tensorrt, graphs, evaluator, monkeypatch):
 
 
 def test_fp16_gives_the_detections_of_fp32(assert_agrees_with_fp32, backend, monkeypatch):
-    monkeypatch.setattr("ovmono3d_core.detect.finder.open_backend", lambda _: backend)
+    monkeypatch.setattr("ovmono3d_core.detect.detector2d.open_backend", lambda _: backend)
     assert_agrees_with_fp32(Detector(lifter="prior"), "motorcycle", "coffee", "panorama")
 
 
