@@ -19,26 +19,55 @@ _LARGEST_TURN_DEG = 60
 
 
 def registered_depth(
-    message: Any, topic: str, image_frame: str, view: Viewpoint, own_info: Callable[[], Any], lookup: Lookup
+    message: Any,
+    topic: str,
+    image_frame: str,
+    view: Viewpoint,
+    own_info: Callable[[], Any],
+    lookup: Lookup,
+    unit: float | None = None,
 ) -> np.ndarray:
-    """Depth in the image's frame is taken as registered. Any other needs TF and its own CameraInfo."""
-    depth, frame = decode_depth(message), message.header.frame_id.lstrip("/")
-    if frame in (image_frame.lstrip("/"), view.optical_frame.lstrip("/")):
-        return depth
+    """Float32 metres over the image's whole view, at any resolution.
+
+    Depth with a CameraInfo of its own is reprojected by it. Depth without one must be in the image's frame,
+    and is taken as registered.
+
+    Args:
+        message: What `decode_depth` takes.
+        topic: The depth's. Its name says whether it is rectified.
+        image_frame: The frame_id of the image.
+        view: The image's viewpoint.
+        own_info: Gives the CameraInfo beside the depth's topic, or raises `InputError`.
+        lookup: TF at the image's stamp.
+        unit: As for `decode_depth`.
+    """
+    depth, frame = decode_depth(message, unit), message.header.frame_id.lstrip("/")
+    same_frame = frame in (image_frame.lstrip("/"), view.optical_frame.lstrip("/"))
     try:
         info = own_info()
-        if info.header.frame_id.lstrip("/") != frame:
+        if info.header.frame_id.lstrip("/") not in ("", frame):
             raise InputError(f"the CameraInfo beside it is for {info.header.frame_id!r}")
-        source = camera_from_info(info, message.width, message.height, is_named_rectified(topic))
-        camera_from_source = lookup(view.optical_frame.lstrip("/"), frame)
+        source = camera_from_info(info, depth.shape[1], depth.shape[0], is_named_rectified(topic))
+        camera_from_source = np.eye(4) if same_frame else lookup(view.optical_frame.lstrip("/"), frame)
         if camera_from_source[2, 2] < np.cos(np.radians(_LARGEST_TURN_DEG)):
             raise InputError(f"by TF their z axes are over {_LARGEST_TURN_DEG} degrees apart")
     except InputError as error:
+        if same_frame:
+            return depth
         raise InputError(
             f"the depth is in frame {frame!r} and the image in {image_frame!r}, and it cannot be "
             f"reprojected: {error}. Or use registered depth, such as aligned_depth_to_color"
         ) from None
+    if same_frame and _same_view(source, view.camera):
+        return depth
     return reproject(depth, source, view.camera, camera_from_source)
+
+
+def _same_view(one: Camera, other: Camera) -> bool:
+    """Whether they differ only in resolution, to within a pixel of the coarser."""
+    shares = [camera.K[:2] / [[camera.width], [camera.height]] for camera in (one, other)]
+    pixel = 1 / min(one.height, other.height)
+    return one.distortion == other.distortion and np.abs(shares[0] - shares[1]).max() <= pixel
 
 
 def reproject(

@@ -88,6 +88,22 @@ def test_byte_order_and_rounding_of_16_bits():
     assert decode_image(raw(pixels, "mono16", shape=(1, 3)))[0, :, 0].tolist() == [1, 128, 255]
 
 
+@pytest.mark.parametrize("bits", [10, 12, 14])
+@pytest.mark.parametrize("encoding", ["mono16", "bgr16", "bayer_rggb16"])
+def test_fewer_bits_in_16_give_the_same_picture(encoding, bits):
+    full = decode_image(raw(samples_of(encoding), encoding)).astype(int)
+    assert np.abs(decode_image(raw(samples_of(encoding) >> 16 - bits, encoding)) - full).max() <= 1
+    dim = raw(samples_of(encoding) >> 18 - bits, encoding)
+    assert np.abs(decode_image(dim, bits) - full / 4).max() <= 1.5
+
+
+@pytest.mark.parametrize("white", [1, 255])
+@pytest.mark.parametrize("encoding, like", [("32FC1", "mono8"), ("32FC3", "bgr8"), ("64FC4", "bgra8")])
+def test_floats_give_the_same_picture(encoding, like, white):
+    pixels = (samples_of(like) / 255 * white).astype(f"float{encoding[:2]}")
+    assert np.array_equal(decode_image(raw(pixels, encoding)), decode_image(raw(samples_of(like), like)))
+
+
 def test_a_plain_opencv_picture_is_bgr():
     assert np.array_equal(decode_image(raw(samples_of("bgr8"), "8UC3")), RGB)
 
@@ -127,6 +143,7 @@ def test_depth_units_come_from_the_encoding():
     metres = (millimetres / 1000).astype(np.float32)
     np.testing.assert_allclose(decode_depth(raw(millimetres, "16UC1", 2, (2, 2))), metres)
     np.testing.assert_allclose(decode_depth(raw(metres, "32FC1", 0, (2, 2))), metres)
+    np.testing.assert_allclose(decode_depth(raw(millimetres, "16UC1", 2, (2, 2)), 0.00025), metres / 4)
     with pytest.raises(InputError, match="depth encoding 'rgb8'"):
         decode_depth(raw(RGB, "rgb8"))
 
