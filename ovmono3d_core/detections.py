@@ -25,18 +25,50 @@ UNKNOWN_ANGLE_VARIANCE = np.pi**2 / 3  # uniform over a full turn
 
 
 @dataclass(frozen=True, eq=False)
-class Detections:
-    """Metres and radians in the camera's optical frame, unless `transformed`."""
+class Detections2D:
+    """N objects in an image, best first.
+
+    Attributes:
+        labels: N prompts, spelled as they were given.
+        scores: (N,) from 0 to 1.
+        boxes2d: (N, 4) x1 y1 x2 y2 in source pixels, around what is visible.
+    """
 
     labels: list[str]
     scores: np.ndarray
-    boxes2d: np.ndarray  # x1 y1 x2 y2 in source pixels
+    boxes2d: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """N objects, in metres and radians in the camera's optical frame unless `transformed`.
+
+    Index it like an array to pick rows: `found[found.scores > 0.5]`.
+
+    Attributes:
+        labels: N prompts, spelled as they were given.
+        scores: (N,) from 0 to 1.
+        boxes2d: (N, 4) x1 y1 x2 y2 in source pixels. From the default lifter, the cuboid's outline.
+        centers: (N, 3).
+        sizes: (N, 3) length, width and height.
+        rotations: (N, 3, 3). The columns are the box's x (length), y (width) and z (up).
+        covariances: (N, 3, 3) of the centre.
+        rotation_covariances: (N, 3, 3) of small turns about the frame's fixed axes.
+        tight_boxes2d: (N, 4) around what is visible. Left out, the same as `boxes2d`.
+    """
+
+    labels: list[str]
+    scores: np.ndarray
+    boxes2d: np.ndarray
     centers: np.ndarray
-    sizes: np.ndarray  # length, width, height
-    rotations: np.ndarray  # columns are the box's x (length), y (width) and z (up)
-    covariances: np.ndarray  # of the centre
-    rotation_covariances: np.ndarray  # of small turns about the frame's fixed axes
-    tight_boxes2d: np.ndarray = field(default_factory=lambda: _SAME_BOXES)  # around what is visible
+    sizes: np.ndarray
+    rotations: np.ndarray
+    covariances: np.ndarray
+    rotation_covariances: np.ndarray
+    tight_boxes2d: np.ndarray = field(default_factory=lambda: _SAME_BOXES)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", list(self.labels))
@@ -74,6 +106,7 @@ class Detections:
 
     @property
     def corners(self) -> np.ndarray:
+        """(N, 8, 3), in the order of `geometry.cuboid.CORNER_SIGNS`."""
         return corners(self.centers, self.sizes, self.rotations)
 
     def transformed(self, target_from_source: np.ndarray) -> "Detections":

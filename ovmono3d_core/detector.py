@@ -1,111 +1,214 @@
-"""The whole pipeline: a picture and some names in, metric cuboids out."""
+"""The whole pipeline: an image and some names in, metric cuboids out."""
 
+import logging
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ovmono3d_core.detect.finder import open_detector2d
-from ovmono3d_core.detect.region import stands_in
+from ovmono3d_core.detect.detector2d import open_detector2d
+from ovmono3d_core.detect.region import check_region, stands_in
 from ovmono3d_core.detect.road_users import RoadUsers
-from ovmono3d_core.detect.selection import select
-from ovmono3d_core.detect.tiling import views_for
+from ovmono3d_core.detect.selection import Boxes, select
 from ovmono3d_core.detect.upright import turned_back
-from ovmono3d_core.detections import Detections
+from ovmono3d_core.detections import Detections, Detections2D
 from ovmono3d_core.engines import cache
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import quarter_turns
+from ovmono3d_core.geometry.intrinsics import check_intrinsics
 from ovmono3d_core.io.images import check_pixel_count
-from ovmono3d_core.lift.lifter import LiftInput, open_lifter
+from ovmono3d_core.io.pixels import depth_warning
+from ovmono3d_core.lift.lifter import LiftInput
+from ovmono3d_core.lift.registry import open_lifter
 from ovmono3d_core.lift.size_table import SizePrior, SizeTable, read_table
 from ovmono3d_core.limits import MAX_DETECTIONS
-from ovmono3d_core.roadside.road import check_sees_the_road, on_the_road
-from ovmono3d_core.roadside.road_sizes import named_by_size
-from ovmono3d_core.settings import DetectorSettings, prompt_key
+from ovmono3d_core.modes import MODES, Mode
+from ovmono3d_core.prompts import singular_key
+from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.stream import Stream, StreamSettings
 
-
-class _Search(NamedTuple):
-    """All that follows from the settings. Swapped whole, so that a frame never sees half a change."""
-
-    settings: DetectorSettings
-    queries: Any  # the prompts, then the negative prompts, then the road users' parts
-    road_users: RoadUsers
-    thresholds: np.ndarray  # one for each query
-    thresholds2d: np.ndarray  # lower, if the lifter may raise a score
-    priors: SizePrior
+Prompts = Sequence[str] | str
+log = logging.getLogger(__name__)
 
 
-class _Models:
+class Models:
+    """What a `Detector` loads once: the 2D detector, the lifter and the size table."""
+
     def __init__(self, settings: DetectorSettings) -> None:
-        self.finder = finder = open_detector2d(settings)
-        self.lifter = open_lifter(settings, finder.backend)
+        self.finder = self.detector2d = detector2d = open_detector2d(settings)
+        self.lifter = open_lifter(settings, detector2d.backend)
         names, _ = read_table()
 
         def embed_names(folder: Path) -> None:
-            np.save(folder / "embeddings.npy", finder.encode(names))
+            np.save(folder / "embeddings.npy", detector2d.encode(names))
 
-        entry = cache.obtain(finder.folder.with_name(cache.entry_name("size-names", names)), embed_names)
-        self.size_table = SizeTable(finder.encode, np.load(entry / "embeddings.npy"))
+        entry = cache.obtain(detector2d.folder.with_name(cache.entry_name("size-names", names)), embed_names)
+        self.size_table = SizeTable(detector2d.encode, np.load(entry / "embeddings.npy"))
+
+
+class _Plan(NamedTuple):
+    """All that follows from the settings. It is swapped whole, so that a frame never sees half a change."""
+
+    settings: DetectorSettings
+    mode: Mode
+    queries: Any  # the prompts, then the negative prompts, then the road users' parts
+    road_users: RoadUsers
+    thresholds: np.ndarray  # for each prompt, then infinity for each negative one
+    priors: SizePrior
 
 
 class Detector:
-    """Finds the things that `prompts` name. The keywords are the fields of `DetectorSettings`.
+    """Finds the objects that `prompts` name, as metric cuboids.
 
-    The first one on a machine downloads the model and builds its engine. It takes one frame at a time;
-    `configure` may be called from another thread meanwhile.
+    The first one on a machine downloads the models and builds their engines. Any number of threads and
+    streams may share one: their frames take turns, and `configure` does not hold them up.
+
+    Args:
+        prompts: Names, as a list or separated by commas.
+        **settings: The fields of `DetectorSettings`.
+
+    Raises:
+        InputError: A setting is unknown or bad.
+        EngineError: A model cannot be had, or cannot run as asked.
     """
 
-    def __init__(self, prompts: Sequence[str] | str = (), **settings: Any) -> None:
-        checked = DetectorSettings(**settings).replace(prompts=prompts)
-        self._loaded: _Models | None = _Models(checked)
+    def __init__(self, prompts: Prompts = (), **settings: Any) -> None:
+        checked = DetectorSettings(prompts=prompts, **settings)
+        _check_keys(checked, DetectorSettings())
+        self._loaded: Models | None = Models(checked)
         self._frame_lock, self._settings_lock = threading.Lock(), threading.Lock()
-        self._search = self._prepare(checked)
-        self.backend, self.precision = self._models.finder.backend, self._models.finder.precision
-        self.warnings = [*self._models.finder.warnings, *getattr(self._models.lifter, "warnings", ())]
+        self._plan = self._prepare(checked)
+        self._warned: set[str] = set()
+        detector2d = self.models.detector2d
+        self.backend, self.precision = detector2d.backend, detector2d.precision
+        self.warnings = [*detector2d.warnings, *self.models.lifter.warnings]
 
     @property
     def settings(self) -> DetectorSettings:
-        return self._search.settings
+        return self._plan.settings
 
     @property
     def prompts(self) -> list[str]:
         return list(self.settings.prompts)
 
     @prompts.setter
-    def prompts(self, prompts: Sequence[str] | str) -> None:
+    def prompts(self, prompts: Prompts) -> None:
         self.configure(prompts=prompts)
 
+    @property
+    def models(self) -> Models:
+        if self._loaded is None:
+            raise EngineError("the detector is closed")
+        return self._loaded
+
+    @property
+    def _models(self) -> Models:
+        return self.models
+
     def configure(self, **changes: Any) -> None:
-        """Change settings from the next frame on. If any is refused, none changes."""
+        """Change settings from the next frame on. If any is refused, with an `InputError`, none changes."""
         with self._settings_lock:
-            settings = self.settings.replace(**changes)
+            old, new = self.settings, self.settings.replace(**changes)
             for name in changes:
-                if DetectorSettings.model_fields[name].frozen and getattr(settings, name) != getattr(
-                    self.settings, name
-                ):
+                if DetectorSettings.model_fields[name].frozen and getattr(new, name) != getattr(old, name):
                     raise InputError(f"{name} cannot change once the detector is made")
-            self._search = self._prepare(settings)
+            _check_keys(new, old)
+            self._plan = self._prepare(new)
 
     def close(self) -> None:
-        """Free the models."""
-        self._loaded = None
+        """Free the models, once the frame in progress is done."""
+        with self._frame_lock:
+            self._loaded = None
 
     def __call__(
+        self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None, prompts: Prompts | None = None
+    ) -> Detections:
+        """Find the objects in one image.
+
+        Args:
+            rgb: (H, W, 3) uint8.
+            camera: Its intrinsics, and what is known of its mount.
+            depth: (h, w) floats in metres, registered to the image, at any resolution. 0 and NaN are holes.
+            prompts: For this call only, in place of the detector's.
+
+        Returns:
+            The objects in the camera's optical frame, best first.
+        """
+        return self.timed(rgb, camera, depth, prompts)[0]
+
+    def timed(
+        self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None, prompts: Prompts | None = None
+    ) -> tuple[Detections, dict[str, float]]:
+        """The same as a call, with the seconds spent in the stages "network", "select" and "lift"."""
+        plan = self._plan_for(prompts)
+        settings, mode = plan.settings, plan.mode
+        self._check(plan, rgb, camera, depth)
+        if not settings.prompts:
+            return Detections.empty(), {}
+
+        with self._frame_lock:
+            # Boxes that turn out to be out of range must not use up `max_detections`.
+            most = MAX_DETECTIONS if settings.limits_range else settings.max_detections
+            (boxes, scores, queries), seconds = self._boxes(plan, rgb, camera, most)
+            started = time.perf_counter()
+            labels, priors = [settings.prompts[query] for query in queries], plan.priors.rows(queries)
+            found = self._lift(mode, LiftInput(rgb, camera, depth, labels, scores, boxes, priors))
+
+        kept = found.scores >= plan.thresholds[queries]  # the lifter may have lowered a score
+        if settings.limits_range:
+            ranges = np.linalg.norm(found.centers, axis=1)
+            kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
+        order = np.argsort(-found.scores, kind="stable")
+        found = found[order[kept[order]][: settings.max_detections]]
+        return found, seconds | {"lift": time.perf_counter() - started}
+
+    def detect2d(self, rgb: np.ndarray, camera: Camera, prompts: Prompts | None = None) -> Detections2D:
+        """The 2D boxes alone, best first. The arguments are those of a call; range limits do not apply."""
+        plan = self._plan_for(prompts)
+        self._check(plan, rgb, camera, None)
+        if not plan.settings.prompts:
+            return Detections2D([], np.empty(0), np.empty((0, 4)))
+        with self._frame_lock:
+            (boxes, scores, queries), _ = self._boxes(plan, rgb, camera, plan.settings.max_detections)
+        return Detections2D([plan.settings.prompts[query] for query in queries], scores, boxes)
+
+    def lift(
         self,
         rgb: np.ndarray,
         camera: Camera,
+        boxes2d: ArrayLike,
+        labels: Sequence[str],
+        scores: ArrayLike | None = None,
         depth: np.ndarray | None = None,
-        prompts: Sequence[str] | str | None = None,
     ) -> Detections:
-        """The objects in an HxWx3 uint8 picture, best first. `prompts` is for this call only."""
-        return self.timed(rgb, camera, depth, prompts)[0]
+        """A cuboid for each of N given 2D boxes, such as another detector's.
+
+        Args:
+            rgb, camera, depth: As for a call.
+            boxes2d: (N, 4) x1 y1 x2 y2 in pixels.
+            labels: N names, which give the usual sizes. They need not be among the prompts.
+            scores: (N,). Left out, all are 1.
+
+        Returns:
+            The objects in the order given, with their 2D boxes and scores unchanged.
+        """
+        plan = self._plan
+        self._check(plan, rgb, camera, depth)
+        boxes = _checked_boxes(boxes2d, len(labels), camera)
+        priors = self.models.size_table.priors(labels, plan.settings.sizes)
+        given = np.ones(len(labels)) if scores is None else np.asarray(scores, dtype=float)
+        if given.shape != (len(labels),):
+            raise InputError(f"scores has shape {given.shape}; {len(labels)} labels need ({len(labels)},)")
+        with self._frame_lock:
+            found = self._lift(plan.mode, LiftInput(rgb, camera, depth, list(labels), given, boxes, priors))
+        return replace(found, scores=given, boxes2d=boxes)
 
     def stream(self, executor: Executor | None = None, **settings: Any) -> Stream:
         """A `Stream` for one camera. Any number of them may share this detector.
@@ -117,101 +220,67 @@ class Detector:
         """
         return Stream(self, StreamSettings(**settings), executor)
 
-    def timed(
-        self,
-        rgb: np.ndarray,
-        camera: Camera,
-        depth: np.ndarray | None = None,
-        prompts: Sequence[str] | str | None = None,
-    ) -> tuple[Detections, dict[str, float]]:
-        """The same as a call, with the seconds that each stage took."""
-        search = self._search if prompts is None else self._prepare(self.settings.replace(prompts=prompts))
-        _check_frame(rgb, camera, depth, search.settings.mode)
-        settings, models = search.settings, self._models
-        if not settings.prompts:
-            return Detections.empty(), {}
+    def _check(self, plan: _Plan, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None) -> None:
+        _check_frame(rgb, camera, depth)
+        plan.mode.check(camera)
+        warning = check_intrinsics(camera, camera.cropped)
+        self._warn_once(warning, warning)
 
-        with self._frame_lock:
-            started = time.perf_counter()
-            turns = quarter_turns(camera.up)
-            upright = np.ascontiguousarray(np.rot90(rgb, turns))
-            views = views_for(camera, turns, models.finder.layout, settings)
-            candidates = models.finder.find(upright, views, search.queries)
+    def _warn_once(self, kind: str, warning: str | None) -> None:
+        if warning and kind not in self._warned:
+            self._warned.add(kind)
+            log.warning("%s", warning)
+
+    def _boxes(
+        self, plan: _Plan, rgb: np.ndarray, camera: Camera, most: int
+    ) -> tuple[Boxes, dict[str, float]]:
+        settings, detector2d, started = plan.settings, self.models.detector2d, time.perf_counter()
+        check_region(settings.region, camera.width, camera.height)
+        turns = quarter_turns(camera.up)
+        upright = np.ascontiguousarray(np.rot90(rgb, turns))
+        views = plan.mode.views(camera, turns, detector2d.layout, settings)
+        candidates = detector2d.find(upright, views, plan.queries)
         inferred = time.perf_counter()
 
-        # Boxes that turn out to be out of range must not use up `max_detections`.
-        most = MAX_DETECTIONS if settings.limits_range or settings.region else settings.max_detections
-        candidates = [search.road_users.assemble(found) for found in candidates]
-        boxes, scores, queries = select(views, candidates, search.thresholds2d, most)
-        boxes = turned_back(boxes, turns, upright.shape)
-        if settings.mode == "roadside":
-            scores, queries = named_by_size(camera, boxes, scores, queries, search.priors)
-        inside = stands_in(settings.region, boxes)
-        boxes, scores, queries = boxes[inside], scores[inside], queries[inside]
-        selected = time.perf_counter()
-
-        labels = [settings.prompts[query] for query in queries]
-        priors = search.priors.rows(queries)
-        found = self._lift(LiftInput(rgb, camera, depth, labels, scores, boxes, priors, settings.mode))
-        # The lifter may have changed the scores.
-        ranges = np.linalg.norm(found.centers, axis=1)
-        kept = found.scores >= search.thresholds[queries]
-        if settings.limits_range:
-            kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
+        candidates = [plan.road_users.assemble(found) for found in candidates]
+        least = np.where(plan.thresholds > 1, np.inf, plan.thresholds.clip(max=0.09))
+        found = select(views, candidates, least, MAX_DETECTIONS if settings.region else most)
+        found = found._replace(boxes=turned_back(found.boxes, turns, upright.shape))
+        found = plan.mode.revise(found, camera, plan.priors)
+        kept = stands_in(settings.region, found.boxes) & (found.scores >= least[found.queries])
         order = np.argsort(-found.scores, kind="stable")
-        rows = order[kept[order]][: settings.max_detections]
-        return found[rows], {
-            "network": inferred - started,
-            "select": selected - inferred,
-            "lift": time.perf_counter() - selected,
-        }
+        found = Boxes(*(column[order[kept[order]][:most]] for column in found))
+        return found, {"network": inferred - started, "select": time.perf_counter() - inferred}
 
-    def lift(
-        self,
-        rgb: np.ndarray,
-        camera: Camera,
-        boxes2d: ArrayLike,
-        labels: Sequence[str],
-        scores: ArrayLike | None = None,
-        depth: np.ndarray | None = None,
-    ) -> Detections:
-        """A cuboid for each of someone else's 2D boxes (x1 y1 x2 y2), in their order."""
-        mode = self.settings.mode
-        _check_frame(rgb, camera, depth, mode)
-        boxes = _checked_boxes(boxes2d, len(labels), camera)
-        priors = self._models.size_table.priors(labels, self.settings.sizes)
-        confidences = np.ones(len(labels)) if scores is None else np.asarray(scores)
-        return self._lift(
-            LiftInput(rgb, camera, depth, list(labels), confidences, boxes, priors, mode, foreign=True)
-        )
+    def _lift(self, mode: Mode, seen: LiftInput) -> Detections:
+        found = self.models.lifter(seen._replace(fixed_camera=mode.fixed_camera))
+        if seen.depth is not None:
+            self._warn_once("depth", depth_warning(found, seen.depth, seen.camera))
+        return mode.place(found, seen.camera, seen.priors)
 
-    def _lift(self, seen: LiftInput) -> Detections:
-        found = self._models.lifter(seen)
-        return on_the_road(found, seen.camera, seen.priors) if seen.mode == "roadside" else found
+    def _plan_for(self, prompts: Prompts | None) -> _Plan:
+        return self._plan if prompts is None else self._prepare(self.settings.replace(prompts=prompts))
 
-    @property
-    def _models(self) -> _Models:
-        if self._loaded is None:
-            raise EngineError("the detector is closed")
-        return self._loaded
-
-    def _prepare(self, settings: DetectorSettings) -> _Search:
-        own = {prompt_key(prompt): score for prompt, score in settings.prompt_thresholds.items()}
-        thresholds = [own.get(prompt_key(prompt), settings.score_threshold) for prompt in settings.prompts]
-        priors = self._models.size_table.priors(settings.prompts, settings.sizes)
-        road_users = RoadUsers(settings.prompts, settings.negative_prompts, np.exp(priors.log_size))
-        least = np.array(thresholds + [np.inf] * len(settings.negative_prompts))
-        return _Search(
-            settings,
-            self._models.finder.queries(settings.prompts, [*settings.negative_prompts, *road_users.parts]),
-            road_users,
-            least,
-            getattr(self._models.lifter, "least_2d_scores", np.asarray)(least),
-            priors,
-        )
+    def _prepare(self, settings: DetectorSettings) -> _Plan:
+        prompts = list(map(singular_key, settings.prompts))
+        negatives = list(map(singular_key, settings.negative_prompts))
+        priors = self.models.size_table.priors(prompts, settings.sizes)
+        road_users = RoadUsers(prompts, negatives, np.exp(priors.log_size))
+        queries = self.models.detector2d.queries(prompts, [*negatives, *road_users.parts])
+        thresholds = np.array(settings.thresholds(prompts) + [np.inf] * len(negatives))
+        return _Plan(settings, MODES[settings.mode], queries, road_users, thresholds, priors)
 
 
-def _check_frame(rgb: np.ndarray, camera: Camera, depth: np.ndarray | None, mode: str) -> None:
+def _check_keys(new: DetectorSettings, old: DetectorSettings) -> None:
+    """A new key that names no prompt is a mistake. An old one may be waiting for its prompt to come back."""
+    for name, key in new.unmatched_keys():
+        if key not in getattr(old, name):
+            raise InputError(f"{name}: {key!r} is none of the prompts ({', '.join(new.prompts):.200})")
+        if new.prompts != old.prompts:
+            log.warning("%s: %r is none of the new prompts, and has no effect for now", name, key)
+
+
+def _check_frame(rgb: np.ndarray, camera: Camera, depth: np.ndarray | None) -> None:
     if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
         given = f"{rgb.shape} {rgb.dtype}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
         raise InputError(f"the image must be an HxWx3 array of uint8 in RGB order, not {given}")
@@ -220,8 +289,6 @@ def _check_frame(rgb: np.ndarray, camera: Camera, depth: np.ndarray | None, mode
         raise InputError(
             f"the image is {rgb.shape[1]}x{rgb.shape[0]}; the camera is for {camera.width}x{camera.height}"
         )
-    if mode == "roadside":
-        check_sees_the_road(camera)
     if depth is None:
         return
     if depth.ndim != 2 or not depth.size or depth.dtype.kind != "f":

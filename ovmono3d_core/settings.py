@@ -1,7 +1,9 @@
 """The one source of the keyword arguments, ROS parameters, command-line options and YAML keys."""
 
-import unicodedata
-from functools import lru_cache
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -17,21 +19,27 @@ from pydantic import (
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.limits import MAX_DETECTIONS, MAX_PROMPT_LENGTH, MAX_PROMPTS, MAX_REGION_CORNERS
+from ovmono3d_core.prompts import prompt_key as prompt_key
+from ovmono3d_core.prompts import singular_key
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
 _FARTHEST = 10_000.0
-_PRESETS: dict[str, dict[str, Any]] = {
-    "accurate": {
-        "detector": "google/owlv2-base-patch16-ensemble",
-        "weights": "large",
-        "score_threshold": 0.1,
-    },
-    "paper": {
-        "detector": "IDEA-Research/grounding-dino-base",
-        "weights": "uva-cv-lab/ovmono3d_lift",
-        "score_threshold": 0.25,
-    },
+_PRESETS = {
+    "accurate": {"detector": "google/owlv2-base-patch16-ensemble", "weights": "large"},
+    "paper": {"detector": "IDEA-Research/grounding-dino-base", "weights": "uva-cv-lab/ovmono3d_lift"},
 }
+# For detectors whose scores are their own: what the `transformers` manual and the paper's demo use.
+_USUAL_THRESHOLDS = {"owlv2": 0.1, "owlvit-base-patch16": 0.1, "owlvit-large": 0.1, "grounding-dino": 0.25}
+
+
+def _usual_threshold(detector: str) -> dict[str, float]:
+    """The `score_threshold` for a hub name or a model's folder, unless that is the default."""
+    kind = detector.lower()
+    with suppress(OSError, ValueError, RuntimeError):  # a faulty folder is reported when it is opened
+        config = json.loads((Path(detector).expanduser() / "config.json").read_bytes())
+        patch = config.get("vision_config", {}).get("patch_size", 32)
+        kind = f"{config.get('model_type')}-{'large' if patch == 14 else 'base'}-patch{patch}"
+    return next(({"score_threshold": score} for name, score in _USUAL_THRESHOLDS.items() if name in kind), {})
 
 
 def _split_at_commas(prompts: Any) -> Any:
@@ -61,12 +69,6 @@ Score = Annotated[float, Field(ge=0, le=1)]
 Metres = Annotated[float, Field(ge=0.001, le=1000)]
 
 
-@lru_cache(maxsize=4 * MAX_PROMPTS)
-def prompt_key(prompt: str) -> str:
-    """The form in which two spellings of one prompt ("Traffic_Cone", "traffic cone") are equal."""
-    return " ".join(unicodedata.normalize("NFKC", prompt).replace("_", " ").lower().split())
-
-
 class Settings(BaseModel):
     """Immutable and checked: an unknown name or a bad value is an `InputError` that names it."""
 
@@ -79,7 +81,8 @@ class Settings(BaseModel):
             raise InputError("; ".join(_explain(problem) for problem in error.errors()[:3])) from None
 
     def replace(self: SettingsT, **changes: Any) -> SettingsT:
-        return type(self)(**{**dict(self), **changes})
+        """A checked copy with these values changed."""
+        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
 
 def _explain(problem: Any) -> str:
@@ -97,7 +100,11 @@ class DetectorSettings(Settings):
     negative_prompts: Prompts = Field(
         (), description="Look-alikes to leave out: a box that fits one of these best is dropped."
     )
-    score_threshold: Score = Field(0.09, description="Lowest score kept. 0 keeps the best max_detections.")
+    score_threshold: Score = Field(
+        0.09,
+        description="Lowest score kept. 0 keeps the best max_detections. With another detector the default "
+        "is 0.1 (OWL) or 0.25 (Grounding DINO).",
+    )
     prompt_thresholds: dict[Prompt, Score] = Field(
         {}, description="Thresholds for single prompts, in place of score_threshold."
     )
@@ -128,7 +135,7 @@ class DetectorSettings(Settings):
     preset: Literal["fast", "accurate", "paper"] = Field(
         "fast",
         frozen=True,
-        description="Fills in detector, weights and score_threshold where they are at their defaults. "
+        description="Fills in detector and weights where they are not given. "
         "accurate is OWLv2 with the large weights; paper is Grounding DINO with the released LIFT "
         "checkpoint.",
     )
@@ -187,23 +194,30 @@ class DetectorSettings(Settings):
     def limits_range(self) -> bool:
         return self.min_range > 0 or self.max_range < _FARTHEST
 
+    def thresholds(self, labels: Iterable[str]) -> list[float]:
+        """The lowest score kept for each label."""
+        own = {singular_key(prompt): score for prompt, score in self.prompt_thresholds.items()}
+        return [own.get(singular_key(label), self.score_threshold) for label in labels]
+
+    def unmatched_keys(self) -> list[tuple[str, str]]:
+        """Each setting and key of `sizes` and `prompt_thresholds` that names none of the prompts, if any."""
+        prompts = set(map(singular_key, self.prompts))
+        keys = [(name, key) for name in ("sizes", "prompt_thresholds") for key in getattr(self, name)]
+        return [(name, key) for name, key in keys if prompts and singular_key(key) not in prompts]
+
     @model_validator(mode="before")
     @classmethod
     def _fill_from_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
-        # By value, since ROS passes every parameter whether or not the user set it.
-        return values | {
-            name: value
-            for name, value in _PRESETS.get(str(values.get("preset")), {}).items()
-            if values.get(name, cls.model_fields[name].default) == cls.model_fields[name].default
-        }
+        values = _PRESETS.get(str(values.get("preset")), {}) | values
+        return _usual_threshold(str(values.get("detector", ""))) | values
 
     @model_validator(mode="after")
     def _check_together(self) -> "DetectorSettings":
         if self.min_range >= self.max_range:
             raise ValueError(f"min_range ({self.min_range}) must be under max_range ({self.max_range})")
-        negatives = {prompt_key(prompt) for prompt in self.negative_prompts}
+        negatives = {singular_key(prompt) for prompt in self.negative_prompts}
         for prompt in self.prompts:
-            if prompt_key(prompt) in negatives:
+            if singular_key(prompt) in negatives:
                 raise ValueError(f"{prompt!r} is in both prompts and negative_prompts")
         return self
 
@@ -232,6 +246,9 @@ class CameraSettings(Settings):
     rectified: bool | None = Field(
         None,
         description="Whether the image is already undistorted. Unset: yes if its topic name has 'rect'.",
+    )
+    cropped: bool = Field(
+        False, description="The image is cut from a larger one, so its principal point may be anywhere."
     )
     camera_height: float | None = Field(
         None, gt=0, le=1000, description="Height of the camera above the ground (metres)."

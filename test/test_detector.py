@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import cv2
 import numpy as np
 import pytest
@@ -98,6 +100,36 @@ def test_a_higher_threshold_keeps_every_box_that_scored_over_it(detector):
         assert detector(RGB, CAMERA).scores == pytest.approx(scores[:count])
 
 
+def test_finding_in_2d_and_then_lifting_gives_the_same_cuboids(detector):
+    detector.prompts = ["motorcycle", "cardboard box"]
+    found, flat = detector(RGB, CAMERA), detector.detect2d(RGB, CAMERA)
+    lifted = detector.lift(RGB, CAMERA, flat.boxes2d, flat.labels, flat.scores)
+    assert lifted.scores.tolist() == flat.scores.tolist() and (lifted.boxes2d == flat.boxes2d).all()
+    rows = box_iou(found.tight_boxes2d, flat.boxes2d).argmax(axis=1)
+    assert len(found) > 1 and lifted.centers[rows] == pytest.approx(found.centers)
+
+
+def test_threads_that_share_a_detector_get_their_own_results(detector):
+    def centers(job):
+        return detector(job[0], CAMERA, prompts=job[1]).centers
+
+    jobs = [(RGB, "motorcycle"), (RGB[:, ::-1], "cardboard box")]
+    with ThreadPoolExecutor(4) as pool:
+        for together, alone in zip(pool.map(centers, 2 * jobs), 2 * list(map(centers, jobs)), strict=True):
+            assert len(alone) and together == pytest.approx(alone)
+
+
+def test_a_plural_finds_what_the_singular_does(detector):
+    one, many = (detector(RGB, CAMERA, prompts=name) for name in ("cardboard box", "Cardboard boxes"))
+    assert many.centers == pytest.approx(one.centers) and set(many.labels) == {"Cardboard boxes"}
+
+
+def test_a_size_outlasts_its_prompt(detector):
+    detector.configure(prompts="chairs", sizes={"Chair": (1, 1, 1)})
+    detector.prompts = "table"
+    assert detector.settings.sizes == {"Chair": (1, 1, 1)}
+
+
 def test_absent_things_are_not_found(detector):
     assert not len(detector(RGB, CAMERA, prompts=["giraffe", "pizza", "sailboat", "piano", "toothbrush"]))
 
@@ -124,7 +156,7 @@ def test_any_wording_is_a_label_and_threshold_zero_gives_the_best(detector):
 
 def test_the_end_of_a_long_prompt_counts(detector):
     start = "a large old dusty thing that somebody left at the far end of the room, namely a "
-    chair, piano = detector._models.finder.queries([start + "chair", start + "piano"], [])
+    chair, piano = detector.models.detector2d.queries([start + "chair", start + "piano"], [])
     assert chair @ piano < 0.99
 
 
@@ -153,6 +185,8 @@ def test_given_sizes_set_the_scale_of_lifted_boxes(detector):
         ({"prompts": ["mug"], "negative_prompts": ["Mug"]}, "in both"),
         ({"score_threshold": float("nan")}, "score_threshold"),
         ({"sizes": {"cup": (1, 0, 1)}}, "sizes.cup"),
+        ({"sizes": {"chiar": (1, 1, 1)}}, "sizes: 'chiar' is none of the prompts"),
+        ({"prompt_thresholds": {"desk": 0.5}}, "prompt_thresholds: 'desk' is none"),
         ({"treshold": 0.1}, "treshold: no such setting"),
         ({"detector": "other"}, "cannot change"),
     ],

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ovmono3d_core.engines.interface import Candidates
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.detect.views import Candidates
+from ovmono3d_core.prompts import singular_key
 
 _MACHINES = {"cyclist": "bicycle", "bicyclist": "bicycle", "motorcyclist": "motorcycle"}
 _SMALLEST_PERSON, _LARGEST_PERSON = (0.2, 0.2, 1.0), (1.0, 1.0, 2.1)  # metres
@@ -21,7 +21,7 @@ class RoadUsers:
 
     def __init__(self, prompts: Sequence[str], negatives: Sequence[str], sizes: np.ndarray) -> None:
         """`sizes` are the prompts' usual ones."""
-        keys = [prompt_key(phrase).removesuffix("s") for phrase in (*prompts, *negatives)]
+        keys = [singular_key(phrase) for phrase in (*prompts, *negatives)]
         riders = {row: _MACHINES[key] for row, key in enumerate(keys) if key in _MACHINES}
         people = np.flatnonzero(((sizes > _SMALLEST_PERSON) & (sizes < _LARGEST_PERSON)).all(axis=1)).tolist()
         # Asked for only as a part, "person" would take every box from a prompt such as "road worker".
@@ -44,7 +44,7 @@ class RoadUsers:
         """A person on a machine becomes one rider. No query of the result is a part's."""
         if not (self.parts or self._riders):
             return found
-        boxes, scores, queries = found
+        boxes, scores, queries = found[:3]
         kept, riders = self._owners[queries] >= 0, []
         for rider, machine in self._riders.items():
             people, machines = (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ovmono3d_core.engines.interface import Candidates, View
+from ovmono3d_core.detect.views import Candidates, View
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
 
 _SAME_LABEL_IOU = 0.5
@@ -60,7 +60,7 @@ def _in_source_pixels(views: Sequence[View], candidates: Sequence[Candidates]) -
     interiors = np.where(regions == regions[0], regions, regions + margins)
 
     owners = np.repeat(range(len(views)), [len(found.scores) for found in candidates])
-    boxes, scores, queries = map(np.concatenate, zip(*candidates, strict=True))
+    boxes, scores, queries = (np.concatenate([found[part] for found in candidates]) for part in range(3))
     fractions = (boxes / np.tile([view[4:] for view in views], 2)[owners]).clip(0, 1)
     boxes = np.tile(regions[:, :2], 2)[owners] + fractions * extents[owners]
 

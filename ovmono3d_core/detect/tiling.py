@@ -5,44 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from ovmono3d_core.detect.region import check_region
-from ovmono3d_core.engines.graphs import Layout
-from ovmono3d_core.engines.interface import View
-from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.roadside.tiles import road_tiles, sample_road
-from ovmono3d_core.settings import DetectorSettings
+from ovmono3d_core.detect.views import Layout, View
 
 _OVERLAP = 0.2  # of a tile's side
 _LARGEST_UNTILED = 1.75  # times the model's side: 1280x720 is one view
 _WIDEST_UNTILED = 2.1
-_ROAD_TILE_COST = 0.92  # of a full square: what each of `max_tiles` past the first allows in roadside mode
-
-
-def views_for(camera: Camera, turns: int, layout: Layout, settings: DetectorSettings) -> tuple[View, ...]:
-    """The views of the camera's picture once it is turned upright. The first is the whole of it."""
-    check_region(settings.region, camera.width, camera.height)
-    width, height = (camera.height, camera.width) if turns % 2 else (camera.width, camera.height)
-    if settings.mode != "roadside" or camera.up is None:
-        return plan_views(width, height, layout, settings.max_tiles)
-    # Rounded, so that the last digits of a transform do not cause a new plan.
-    up, ground = (None if part is None else tuple(part.round(3)) for part in (camera.up, camera.ground))
-    numbers = tuple(camera.K.flat), camera.width, camera.height, up, ground, camera.distortion
-    whole = _view(0, 0, width, height, layout)
-    return _road_views(numbers, turns, whole, layout, settings.region, settings.max_range, settings.max_tiles)
-
-
-@lru_cache(maxsize=16)
-def _road_views(
-    camera: tuple,
-    turns: int,
-    whole: View,
-    layout: Layout,
-    region: tuple[float, ...],
-    max_range: float,
-    max_tiles: int,
-) -> tuple[View, ...]:
-    road = sample_road(Camera(*camera), turns, region, max_range)
-    return whole, *road_tiles(road, whole, layout, _ROAD_TILE_COST * (max_tiles - 1))
 
 
 @lru_cache(maxsize=16)

@@ -48,7 +48,18 @@ class Distortion:
 
 @dataclass(init=False, eq=False)
 class Camera:
-    """`up` is a unit vector in the optical frame; `ground` is `up` followed by the camera's height."""
+    """A camera's intrinsics, and what is known of its mount. Vectors are in its optical frame.
+
+    Args:
+        K: (3, 3) intrinsic matrix, in pixels.
+        width, height: Of the image, in pixels.
+        up: (3,) the direction against gravity, if it is known.
+        ground: (4,) `up` followed by the camera's height above the ground in metres, if that is known.
+        distortion: A `Distortion`, or the coefficients of OpenCV's pinhole model. None for a rectified image.
+        cropped: The image is cut from a larger one, so its principal point may be anywhere.
+        angles_known: Whether the pitch and the roll in `up` were measured. One that was not is only a first
+            guess, which the lifter corrects from what it sees.
+    """
 
     K: np.ndarray
     width: int
@@ -56,6 +67,8 @@ class Camera:
     up: np.ndarray | None
     ground: np.ndarray | None
     distortion: Distortion | None
+    cropped: bool
+    angles_known: tuple[bool, bool]
 
     def __init__(
         self,
@@ -65,8 +78,10 @@ class Camera:
         up: ArrayLike | None = None,
         ground: ArrayLike | None = None,
         distortion: Any = None,
+        cropped: bool = False,
+        angles_known: tuple[bool, bool] = (True, True),
     ) -> None:
-        """`distortion` is a `Distortion`, or the coefficients of OpenCV's pinhole model."""
+        self.cropped, self.angles_known = cropped, angles_known
         self.K = _numbers("K", K, (3, 3))
         if self.K[0, 0] <= 0 or self.K[1, 1] <= 0:
             raise InputError(
@@ -92,11 +107,22 @@ class Camera:
         self.distortion = distortion
 
     def mounted(self, height: float | None, pitch_deg: float | None, roll_deg: float | None) -> "Camera":
-        """This camera on the given mount. With any of the three given, an angle left out is 0."""
+        """This camera on the given mount. An angle left out is uncertain, with 0 as its first guess.
+
+        Args:
+            height: Metres above the ground.
+            pitch_deg: Positive looking down.
+            roll_deg: Positive with the camera's right side down.
+        """
         if height is None and pitch_deg is None and roll_deg is None:
             return self
         up = up_from_angles(pitch_deg or 0.0, roll_deg or 0.0)
-        return replace(self, up=up, ground=None if height is None else np.append(up, height))
+        ground = None if height is None else np.append(up, height)
+        return replace(self, up=up, ground=ground, angles_known=(pitch_deg is not None, roll_deg is not None))
+
+    @property
+    def pitch_known(self) -> bool:
+        return self.up is not None and self.angles_known[0]
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Unit rays (...x3) through pixels (...x2)."""

@@ -22,6 +22,7 @@ _MASK_SPREAD = 0.1  # of the longest side
 
 class GeoLifter:
     def __init__(self, settings: DetectorSettings) -> None:
+        self.warnings: list[str] = []
         self._depth_name = settings.depth_model
         if self._depth_name != DetectorSettings().depth_model:  # the default may never be needed
             _check_metric(self._depth_name)
@@ -48,7 +49,7 @@ class GeoLifter:
 
         # A box with no mask or no depth (glass, or past the sensor's range) keeps this answer. So does
         # the doubt about rotation: the principal axis of a partial view says as little as an outline.
-        cuboids = lift_with_priors(camera, seen.boxes, seen.priors, seen.depth, seen.mode)
+        cuboids = lift_with_priors(camera, seen.boxes, seen.priors, seen.depth, seen.fixed_camera)
         for row, mask in enumerate(self._segmenter.masks(seen.rgb, seen.boxes)):
             if cloud := unproject(camera, depth, seen.boxes[row], *mask):
                 center, size, rotation = fit_cuboid(cloud, up)

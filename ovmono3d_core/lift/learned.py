@@ -45,12 +45,6 @@ class LearnedLifter:
         inputs = network_inputs(seen.rgb, seen.camera, windows, self._design)
         return windows, Estimates(*self._network(*inputs.values()))
 
-    @staticmethod
-    def least_2d_scores(thresholds: np.ndarray) -> np.ndarray:
-        """Those from which a score can still rise to each threshold."""
-        excess = np.maximum(thresholds - _DEFAULT_THRESHOLD, 0)
-        return np.minimum(thresholds, _DEFAULT_THRESHOLD) + excess**2 / (1 - _DEFAULT_THRESHOLD)
-
     def __call__(self, seen: LiftInput) -> Detections:
         return detections_from(seen, *self.estimate(seen)) if seen.labels else Detections.empty()
 

@@ -72,7 +72,7 @@ def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) ->
         rotations = np.where(upright[..., None, None], _stood_along(camera.up, rotations), rotations)
     rotations = rotations @ _TURNS[orders]
 
-    if seen.mode == "roadside":
+    if seen.fixed_camera:
         means[..., LOG_DISTANCE] = estimates.cube_depths[:, :1]
     shape = whitenings[:, :, _SHAPE_ROWS] / (_SYNTHETIC_SHAPE_DOUBT if _is_high(seen) else _SHAPE_DOUBT)
     log_priors += np.log(np.diagonal(estimates.whitenings, 0, 2, 3)[rows, guesses][..., _SHAPE_ROWS]).sum(2)
@@ -80,7 +80,7 @@ def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) ->
     start = means.copy()
     start[..., LOG_DISTANCE] = (seen.priors.log_size[:, None] - means[..., LOG_SPANS]).mean(axis=2)
     doubtful, priors = sensor_cues(
-        camera, seen.boxes, seen.priors, seen.depth, seen.mode, windows.frames, rotations, start
+        camera, seen.boxes, seen.priors, seen.depth, seen.fixed_camera, windows.frames, rotations, start
     )
     scale = _scale_rows(seen, estimates, whitenings, priors.scale_spread**2 - seen.priors.scale_spread**2)
     priors = priors._replace(
@@ -107,7 +107,7 @@ def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) ->
 
 def _is_high(seen: LiftInput) -> bool:
     ground = seen.camera.ground
-    return seen.mode == "roadside" if ground is None else ground[3] > _HIGHEST_REAL_CAMERA
+    return seen.fixed_camera if ground is None else ground[3] > _HIGHEST_REAL_CAMERA
 
 
 def _scale_rows(
@@ -115,7 +115,7 @@ def _scale_rows(
 ) -> np.ndarray:
     """NxRx1x6. A depth image casts the same doubt on how far a thing looks as on its usual size."""
     rows = whitenings[:, :, LOG_DISTANCE, None].astype(float)
-    if seen.mode == "roadside":
+    if seen.fixed_camera:
         rows[:] = np.eye(STATE_SIZE)[LOG_DISTANCE] * np.exp(-estimates.cube_depths[:, 1, None, None, None])
     stated = 1 / rows[..., LOG_DISTANCE, None]
     # When the model is unsure of the scale it is also biased, towards the things that it has seen most.

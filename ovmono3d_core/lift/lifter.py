@@ -1,62 +1,44 @@
-"""What every lifter is given and gives back, and the choice of one."""
+"""What every lifter is given and gives back."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.engines.network import NetworkSpec
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.lift.prior import lift_with_priors
 from ovmono3d_core.lift.size_table import SizePrior
-from ovmono3d_core.networks.crop_design import MODEL, stored_model, weights_path
-from ovmono3d_core.settings import DetectorSettings
 
 
 class LiftInput(NamedTuple):
-    """A frame and the N things found in it. N may be 0."""
+    """A frame and the N objects found in it. N may be 0."""
 
     rgb: np.ndarray
     camera: Camera
-    depth: np.ndarray | None
+    depth: np.ndarray | None  # metres, at any resolution
     labels: list[str]
     scores: np.ndarray
-    boxes: np.ndarray
+    boxes: np.ndarray  # Nx4, around what is visible
     priors: SizePrior
-    mode: str
-    foreign: bool = False  # the boxes and scores are someone else's, and are to stay as they are
+    fixed_camera: bool = False  # on a pole over a road
+    foreign: bool = False
 
 
-# One detection for each box, in their order. Its score and its 2D box may be better than those given.
-Lifter = Callable[[LiftInput], Detections]
+class Lifter(Protocol):
+    """Turns 2D boxes into cuboids."""
+
+    warnings: list[str]  # such as an engine that fell back to a slower precision
+
+    def __call__(self, seen: LiftInput) -> Detections:
+        """One detection for each box, in their order. Its score and `boxes2d` may be revised."""
 
 
-def open_lifter(settings: DetectorSettings, backend: str) -> Lifter:
-    """`backend` is the one that the 2D detector runs on. Only the chosen lifter is imported."""
-    if settings.lifter == "geo":
-        from ovmono3d_core.lift.geo import GeoLifter
+def open_lifter(*arguments: Any) -> Any:
+    from ovmono3d_core.lift import registry
 
-        return GeoLifter(settings)
-    return _prior if settings.lifter == "prior" else _network_lifter(settings)(settings, backend)
+    return registry.open_lifter(*arguments)
 
 
-def recipes(settings: DetectorSettings) -> list[NetworkSpec]:
-    """The networks that the lifter exports."""
-    return [_network_lifter(settings).recipe(settings)] if settings.lifter == "lift" else []
+def recipes(settings: Any) -> Any:
+    from ovmono3d_core.lift import registry
 
-
-def _network_lifter(settings: DetectorSettings) -> Any:
-    path = weights_path(settings.weights)
-    if path.suffix == ".safetensors" and stored_model(path).get("model") == MODEL:
-        from ovmono3d_core.lift.learned import LearnedLifter
-
-        return LearnedLifter
-    from ovmono3d_core.lift.paper import PaperLifter
-
-    return PaperLifter
-
-
-def _prior(seen: LiftInput) -> Detections:
-    cuboids = lift_with_priors(seen.camera, seen.boxes, seen.priors, seen.depth, seen.mode)
-    return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)
+    return registry.network_specs(settings)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.geometry.ground import UPRIGHT
@@ -11,6 +12,7 @@ from ovmono3d_core.lift.fusion.cues import SizeCue
 from ovmono3d_core.lift.fusion.outline import Outline, OutlineCue
 from ovmono3d_core.lift.fusion.sensors import sensor_cues
 from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, STATE_SIZE, solve
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.size_table import SizePrior
 
 _YAWS = np.radians(np.arange(-75, 91, 15))
@@ -31,8 +33,17 @@ class Cuboids(NamedTuple):
     rotation_covariances: np.ndarray
 
 
+class PriorLifter:
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def __call__(self, seen: LiftInput) -> Detections:
+        cuboids = lift_with_priors(seen.camera, seen.boxes, seen.priors, seen.depth, seen.fixed_camera)
+        return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)
+
+
 def lift_with_priors(
-    camera: Camera, boxes: np.ndarray, priors: SizePrior, depth: np.ndarray | None, mode: str = "general"
+    camera: Camera, boxes: np.ndarray, priors: SizePrior, depth: np.ndarray | None, fixed_camera: bool = False
 ) -> Cuboids:
     up = UPRIGHT if camera.up is None else camera.up
     rotations = upright_rotations(up, _YAWS)
@@ -40,7 +51,9 @@ def lift_with_priors(
     outline_cue = OutlineCue(outline, rotations)
     start = _start(outline, outline_cue, priors.log_size)
 
-    doubtful, priors = sensor_cues(camera, boxes, priors, depth, mode, outline.ray_frames, rotations, start)
+    doubtful, priors = sensor_cues(
+        camera, boxes, priors, depth, fixed_camera, outline.ray_frames, rotations, start
+    )
     size_cue = SizeCue(priors, camera.up is not None)
     log_priors = _ALIGNMENT * np.cos(4 * _YAWS)
     solution = solve(start, outline.ray_frames, log_priors, [outline_cue, size_cue], doubtful)

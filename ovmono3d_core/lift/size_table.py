@@ -10,15 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ovmono3d_core.limits import MAX_PROMPTS
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import singular_key, subject
 
 TABLE = Path(__file__).with_name("sizes.csv")
 _GIVEN_SCALE_SPREAD, _GIVEN_SHAPE_SPREAD = 0.03, 0.04
 _NEIGHBOURS = 5
 _NEIGHBOUR_TEMPERATURE = 0.02  # of the cosine between embeddings
 _SUBJECT_BONUS = 0.25  # embeddings alone take "person wearing a hard hat" for a hat
-_AFTER_THE_SUBJECT = re.compile(r" (?:with|without|on|in|at|near|under|behind|next|that|\w+ing) .*")
-_SCALE_MODEL = re.compile(r"(?:toy|model|miniature|lego) ")  # and "toy forklift" for a forklift
+# A "toy forklift" is a toy, but a "toy chest" is a chest.
+_SCALE_MODEL = re.compile(
+    r"\b(?:toy|model|miniature|lego) "
+    r"(?!(?:\w+ )?(?:chest|box|bin|basket|bag|bucket|crate|shelf|rack|cabinet|cupboard|organi[sz]er)$)"
+)
 
 
 class SizePrior(NamedTuple):
@@ -57,14 +60,15 @@ class SizeTable:
         """`name_embeddings` is what `embed` gives for the names of `read_table`."""
         self._embed, self._name_embeddings = embed, name_embeddings
         self._names, self._entries = read_table()
-        self._row_of = {name: row for row, name in enumerate(self._names)}
+        rows = list(enumerate(self._names))
+        self._row_of = {singular_key(name): row for row, name in rows} | {name: row for row, name in rows}
         self._borrowed: dict[str, SizePrior] = {}
 
     def priors(self, prompts: Sequence[str], sizes: Mapping[str, Sequence[float]]) -> SizePrior:
         if not len(prompts):
             return self._entries.rows(slice(0))
-        keys = [prompt_key(prompt) for prompt in prompts]
-        given = {prompt_key(prompt): size for prompt, size in sizes.items()}
+        keys = [singular_key(prompt) for prompt in prompts]
+        given = {singular_key(prompt): size for prompt, size in sizes.items()}
         rows = {key: self._row(key) for key in keys}
         found = {key: self._entries.rows(row) for key, row in rows.items() if row is not None}
         borrowed = self._borrowed if len(self._borrowed) <= MAX_PROMPTS else {}
@@ -85,21 +89,21 @@ class SizeTable:
 
     def _row(self, key: str) -> int | None:
         name = re.sub(r"^(?:an?|the) ", "", key)
-        spellings = name, name.replace("-", " "), name.removesuffix("s"), name.removesuffix("es")
+        spellings = name, name.replace("-", " ")
         return next((self._row_of[spelling] for spelling in spellings if spelling in self._row_of), None)
 
     def _subject_row(self, key: str) -> int | None:
         """The longest listed ending of the prompt's subject: "chair" in "red chair on a rug"."""
-        words = _AFTER_THE_SUBJECT.sub("", key).split()
+        words = subject(key).split()
         rows = (self._row(" ".join(words[first:])) for first in range(len(words)))
         return next((row for row in rows if row is not None), None)
 
     def _borrow(self, key: str, similarities: np.ndarray) -> SizePrior:
         """A blend of the nearest entries: the wider, the more they disagree and the less they resemble it."""
-        if _SCALE_MODEL.match(key):
+        if _SCALE_MODEL.search(subject(key)):
             return self._entries.rows(self._row_of["toy"])
-        if (subject := self._subject_row(key)) is not None:
-            similarities[subject] += _SUBJECT_BONUS
+        if (listed := self._subject_row(key)) is not None:
+            similarities[listed] += _SUBJECT_BONUS
         nearest = np.argsort(-similarities)[:_NEIGHBOURS]
         weights = np.exp((similarities[nearest] - similarities[nearest[0]]) / _NEIGHBOUR_TEMPERATURE)
         weights /= weights.sum()
@@ -108,7 +112,7 @@ class SizeTable:
         departures = entries.log_size - blend.log_size
         added = np.clip(2 * (0.85 - similarities[nearest[0]]), 0.06, 1.0)
         # Mere neighbours say less about proportions than about size.
-        doubt = added if subject is None else 0
+        doubt = added if listed is None else 0
         return blend._replace(
             log_size=blend.log_size - doubt * (blend.log_size - blend.log_size.mean()),
             scale_spread=np.sqrt(

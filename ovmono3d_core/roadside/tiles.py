@@ -1,14 +1,15 @@
 """Tiles for a camera over a road: bands that magnify more the farther the road is, and skip the sky."""
 
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ovmono3d_core.detect.region import holds
-from ovmono3d_core.engines.graphs import Layout
-from ovmono3d_core.engines.interface import View
+from ovmono3d_core.detect.views import Layout, View
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.settings import DetectorSettings
 
 _SAMPLES = 48, 135  # across and down the upright picture
 _USUAL_HEIGHT = 7.0  # metres, for a pole of unknown height
@@ -19,6 +20,7 @@ _HALF_FOUND_PIXELS_A_METRE, _SHARES, _STEEPNESS = np.array([9.0, 36.0]), np.arra
 _MAGNIFICATIONS = 2 ** np.arange(0.5, -2.6, -0.25)  # of the finest band; more only enlarges the blur
 _WANTED_PIXELS_A_METRE = 2 ** np.arange(3, 6.1, 0.25)
 _BAND_RATIO = 1.75
+_TILE_COST = 0.92  # of a full square: what each of `max_tiles` past the first allows
 _MOST_BANDS = 3  # with the whole view, as many sizes as stay compiled
 _WORTH_A_VIEW = 0.002  # share of objects that one more full square must find
 # In the view's pixels. Whatever is too large for these is large enough for a coarser view.
@@ -31,6 +33,30 @@ class Road(NamedTuple):
     pixels: np.ndarray
     scales: np.ndarray  # pixels a metre
     shares: np.ndarray  # of the traffic
+
+
+def road_views(
+    camera: Camera, turns: int, whole: View, layout: Layout, settings: DetectorSettings
+) -> list[View]:
+    """The tiles to look at beside the `whole` view."""
+    # Rounded, so that the last digits of a transform do not cause a new plan.
+    up, ground = (None if part is None else tuple(part.round(3)) for part in (camera.up, camera.ground))
+    numbers = tuple(camera.K.flat), camera.width, camera.height, up, ground, camera.distortion
+    squares = _TILE_COST * (settings.max_tiles - 1)
+    return _planned(numbers, turns, whole, layout, settings.region, settings.max_range, squares)
+
+
+@lru_cache(maxsize=16)
+def _planned(
+    camera: tuple,
+    turns: int,
+    whole: View,
+    layout: Layout,
+    region: tuple[float, ...],
+    max_range: float,
+    squares: float,
+) -> list[View]:
+    return road_tiles(sample_road(Camera(*camera), turns, region, max_range), whole, layout, squares)
 
 
 def sample_road(camera: Camera, turns: int, region: tuple[float, ...], max_range: float) -> Road:

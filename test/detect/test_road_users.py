@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ovmono3d_core.detect.road_users import RoadUsers
-from ovmono3d_core.engines.interface import Candidates
+from ovmono3d_core.detect.views import Candidates
 
 SIZES = {"car": (4.4, 1.8, 1.55), "pedestrian": (0.7, 0.6, 1.72), "worker": (0.7, 0.6, 1.72)}
 RIDER, BICYCLE, BESIDE = (110, 50, 150, 140), (90, 100, 180, 160), (190, 50, 230, 160)
@@ -18,7 +18,7 @@ def assembled(prompts, *rows, negatives=()):
     names, (labels, scores, boxes) = [*prompts, *negatives], zip(*rows, strict=True)
     queries = np.array([[*names, *users.parts].index(label) for label in labels])
     found = users.assemble(Candidates(np.array(boxes, float), np.array(scores), queries))
-    return [(names[query], round(score, 3), tuple(box)) for box, score, query in zip(*found, strict=True)]
+    return [(names[query], round(score, 3), tuple(box)) for box, score, query in zip(*found[:3], strict=True)]
 
 
 @pytest.mark.parametrize(

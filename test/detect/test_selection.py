@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ovmono3d_core.detect.selection import select
-from ovmono3d_core.engines.interface import Candidates, View
+from ovmono3d_core.detect.views import Candidates, View
 
 FRAME = View(0, 0, 768, 576, 768, 576)
 WIDE = [View(0, 0, 1536, 384, 768, 192), View(0, 0, 864, 384, 864, 384), View(672, 0, 1536, 384, 864, 384)]

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera
-from ovmono3d_core.detect.region import stands_in
-from ovmono3d_core.detect.tiling import plan_views, views_for
-from ovmono3d_core.engines.graphs import Layout
+from ovmono3d_core.detect.region import check_region, stands_in
+from ovmono3d_core.detect.tiling import plan_views
+from ovmono3d_core.detect.views import Layout
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.ground import level_axes, quarter_turns
+from ovmono3d_core.modes import RoadsideMode
 from ovmono3d_core.settings import DetectorSettings
 
 LAYOUT = Layout(768, 32, 16)
@@ -42,7 +43,7 @@ def pole(height, pitch, roll=0.0, focal=2200.0, size=(1920, 1080)):
 
 
 def road_views(camera, **settings):
-    return views_for(camera, quarter_turns(camera.up), LAYOUT, DetectorSettings(mode="roadside", **settings))
+    return RoadsideMode().views(camera, quarter_turns(camera.up), LAYOUT, DetectorSettings(**settings))
 
 
 def magnification(views, x, y):
@@ -99,7 +100,7 @@ def test_a_camera_on_its_side_or_of_unknown_height_gets_the_same_tiles():
 @pytest.mark.parametrize("region", [(0.1, 0.9, 0.9, 0.9, 0.5, 0.2), (2000, 0, 3000, 0, 3000, 900)])
 def test_a_region_that_misses_the_picture_is_refused(region):
     with pytest.raises(InputError, match="region covers nothing"):
-        views_for(pole(7, 12), 0, LAYOUT, DetectorSettings(region=region))
+        check_region(region, 1920, 1080)
 
 
 def test_a_box_is_in_a_region_if_its_foot_is_even_on_the_border():

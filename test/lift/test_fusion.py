@@ -45,7 +45,7 @@ def lift(
         np.column_stack([states[:, 2], np.full(count, np.log(0.15))]),
     )
     priors = SizePrior.stack([SizePrior(np.log(usual), spread, 0.08, on_ground, upright)] * count)
-    seen = LiftInput(None, camera, None, ["thing"] * count, np.full(count, 0.5), boxes, priors, "general")
+    seen = LiftInput(None, camera, None, ["thing"] * count, np.full(count, 0.5), boxes, priors)
     return detections_from(seen._replace(**changes), windows, estimates)
 
 
@@ -136,7 +136,7 @@ def test_a_repeat_and_a_part_lose_score_but_foreign_boxes_stay():
 def test_a_box_at_or_above_the_horizon_stays_at_the_distance_its_size_gives(above_the_road):
     camera = CAMERA.mounted(7, 10, 0)
     truth = standing(camera, 7 - above_the_road, CAR, [[60, 3]], [0.2])
-    assert errors(lift(camera, truth, CAR, mode="roadside"), truth) < 0.02
+    assert errors(lift(camera, truth, CAR, fixed_camera=True), truth) < 0.02
 
 
 def test_roadside_boxes_stand_on_the_road_unless_they_hang():

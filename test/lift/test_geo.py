@@ -52,7 +52,7 @@ class Scene:
 def lift(lifter, scene, depth, count=1, label="sofa"):
     names, entries = read_table()
     priors, boxes = entries.rows([names.index(label)] * count), np.tile(scene.box, (count, 1))
-    seen = LiftInput(RGB, scene.camera, depth, [label] * count, np.ones(count), boxes, priors, "general")
+    seen = LiftInput(RGB, scene.camera, depth, [label] * count, np.ones(count), boxes, priors)
     return lifter(seen), seen
 
 

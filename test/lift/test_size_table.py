@@ -6,7 +6,7 @@ from ovmono3d_core.lift.size_table import read_table
 
 @pytest.fixture
 def prior(detector):
-    return lambda prompt, sizes=(): detector._models.size_table.priors([prompt], dict(sizes)).rows(0)
+    return lambda prompt, sizes=(): detector.models.size_table.priors([prompt], dict(sizes)).rows(0)
 
 
 def test_the_table_is_large_and_well_formed():
@@ -27,7 +27,16 @@ def test_spelling_does_not_matter(prior, spelling):
 
 @pytest.mark.parametrize(
     ("prompt", "entry"),
-    [("red office chair", "office chair"), ("person wearing a hard hat", "person"), ("white van", "van")],
+    [
+        ("red office chair", "office chair"),
+        ("person wearing a hard hat", "person"),
+        ("white van", "van"),
+        ("toy chest", "chest"),
+        ("glass dining table", "dining table"),
+        ("orange shopping cart", "shopping cart"),
+        ("metal folding chairs", "folding chair"),
+        ("forklift carrying a pallet", "forklift"),
+    ],
 )
 def test_an_unlisted_prompt_borrows_with_a_wider_spread(prior, prompt, entry):
     assert prior(prompt).log_size == pytest.approx(prior(entry).log_size, abs=0.1)
@@ -36,6 +45,7 @@ def test_an_unlisted_prompt_borrows_with_a_wider_spread(prior, prompt, entry):
 
 def test_a_toy_is_small_and_an_unknown_word_could_be_any_size(prior):
     assert np.exp(prior("toy forklift").log_size).max() < 0.5
+    assert np.exp(prior("red toy truck").log_size).max() < 0.5
     assert prior("zxqv").scale_spread > 0.5
 
 

@@ -28,8 +28,8 @@ class _GroundDoubt(NamedTuple):
 
 # A pole does not pitch, and its plane was measured on the road that it watches, whose camber remains.
 _GROUND_DOUBTS = {
-    "general": _GroundDoubt(0.012, 0.3, 0.015, 0.97),
-    "roadside": _GroundDoubt(0.004, 0.12, 0.008, 0.995),
+    False: _GroundDoubt(0.012, 0.3, 0.015, 0.97),
+    True: _GroundDoubt(0.004, 0.12, 0.008, 0.995),
 }
 
 
@@ -68,11 +68,11 @@ class GroundCue(RobustCue):
         ray_frames: np.ndarray,
         rotations: np.ndarray,
         on_ground: np.ndarray,
-        mode: str,
+        fixed_camera: bool,
     ) -> None:
         self._up, self._height, self._ray_frames = ground[:3], ground[3], ray_frames
         self._verticals = np.abs(self._up @ rotations) / 2
-        self._doubt = _GROUND_DOUBTS[mode]
+        self._doubt = _GROUND_DOUBTS[fixed_camera]
         self._probability = np.minimum(on_ground, self._doubt.standing)[:, None]
 
     def _drop_and_spread(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ def sensor_cues(
     boxes: np.ndarray,
     priors: SizePrior,
     depth: np.ndarray | None,
-    mode: str,
+    fixed_camera: bool,
     ray_frames: np.ndarray,
     rotations: np.ndarray,
     start: np.ndarray,
@@ -30,5 +30,5 @@ def sensor_cues(
         priors = priors._replace(scale_spread=np.where(depth_cue.measured, doubted, priors.scale_spread))
         cues.append(depth_cue)
     if camera.ground is not None:
-        cues.append(GroundCue(camera.ground, ray_frames, rotations, priors.on_ground, mode))
+        cues.append(GroundCue(camera.ground, ray_frames, rotations, priors.on_ground, fixed_camera))
     return cues, priors

@@ -1,0 +1,36 @@
+"""Opens the lifter that the settings name. Only that one is imported, since the others need torch."""
+
+from typing import TYPE_CHECKING
+
+from ovmono3d_core.engines.network import NetworkSpec
+from ovmono3d_core.lift.learned import LearnedLifter
+from ovmono3d_core.lift.lifter import Lifter
+from ovmono3d_core.lift.prior import PriorLifter
+from ovmono3d_core.networks.crop_design import MODEL, stored_model, weights_path
+from ovmono3d_core.settings import DetectorSettings
+
+if TYPE_CHECKING:
+    from ovmono3d_core.lift.paper import PaperLifter
+
+
+def open_lifter(settings: DetectorSettings, backend: str) -> Lifter:
+    """`backend` is the one that the 2D detector runs on."""
+    if settings.lifter == "geo":
+        from ovmono3d_core.lift.geo import GeoLifter
+
+        return GeoLifter(settings)
+    return PriorLifter() if settings.lifter == "prior" else _network_lifter(settings)(settings, backend)
+
+
+def network_specs(settings: DetectorSettings) -> list[NetworkSpec]:
+    """The networks that the lifter exports."""
+    return [_network_lifter(settings).recipe(settings)] if settings.lifter == "lift" else []
+
+
+def _network_lifter(settings: DetectorSettings) -> "type[LearnedLifter | PaperLifter]":
+    path = weights_path(settings.weights)
+    if path.suffix == ".safetensors" and stored_model(path).get("model") == MODEL:
+        return LearnedLifter
+    from ovmono3d_core.lift.paper import PaperLifter
+
+    return PaperLifter
