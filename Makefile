@@ -34,9 +34,9 @@ build: setup
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt $(wildcard requirements/*.txt)
-	test -x "$(VENV)/bin/pip" || $(PYTHON) -m venv $(if $(ROS_DISTRO),--system-site-packages) "$(VENV)"
-	touch "$(VENV)/COLCON_IGNORE" "$(VENV)/local_setup.sh"  # else colcon crawls it, and warns of it
-	"$(VENV)/bin/python" -m pip install --no-compile -c constraints.txt -e . -r requirements/dev.txt \
+	PYTHON="$(PYTHON)" PIP_CONSTRAINT=constraints.txt scripts/install --no-ros --editable --venv "$(VENV)"
+	touch "$(VENV)/local_setup.sh"  # else colcon warns of the environment
+	"$(VENV)/bin/python" -m pip install --no-compile -c constraints.txt -r requirements/dev.txt \
 	  $(if $(ROS_DISTRO),,-r requirements/ros-wheels.txt)
 ifndef ROS_DISTRO
 	@# The wheels' CMake files name include folders of the machine that built them.

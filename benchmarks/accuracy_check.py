@@ -37,14 +37,14 @@ SUBSETS = {
     "indoor": Subset(),
     "kitti": Subset(stride=3),
     "nuscenes": Subset(),
-    "tabletop": Subset(),
-    "rgbd": Subset(slack=3),
+    "tabletop": Subset(slack=2),
+    "rgbd": Subset(slack=2.5),
     "dair_v2x_i": Subset(stride=2, mode="roadside"),
 }
 
 
 class Tolerance(NamedTuple):
-    """How far a figure may worsen. INT8 rounds differently on each kind of CPU."""
+    """How far a figure may worsen. These cover the gap in INT8 between CPUs with and without AVX-512."""
 
     higher_is_better: bool
     absolute: float
@@ -54,9 +54,9 @@ class Tolerance(NamedTuple):
 TOLERANCES = {
     "ap3d_min10": Tolerance(True, 0.5, 0.07),
     "ap2d_min10": Tolerance(True, 2.0),
-    "found": Tolerance(True, 3.0),
+    "found": Tolerance(True, 4.0),
     "center_error": Tolerance(False, 0.2, 0.1),
-    "false_per_frame": Tolerance(False, 0.2, 0.1),
+    "false_per_frame": Tolerance(False, 0.2, 0.15),
     "inside_ellipsoid": Tolerance(True, 4.0),
 }
 # Rounding averages out over the sets and a real loss does not, so their mean is held more tightly.

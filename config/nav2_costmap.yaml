@@ -3,7 +3,9 @@
 local_costmap:
   local_costmap:
     ros__parameters:
-      plugins: [obstacle_layer, detections_layer, inflation_layer]
+      # voxel_layer and inflation_layer are those of Nav2's stock nav2_params.yaml. If your list differs,
+      # keep it, and add detections_layer before the inflation layer.
+      plugins: [voxel_layer, detections_layer, inflation_layer]
       detections_layer:
         plugin: nav2_costmap_2d::ObstacleLayer
         enabled: true

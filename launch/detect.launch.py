@@ -1,11 +1,23 @@
-"""Starts the detector, and on request RViz and a bag. `ros2` runs this outside the virtual environment,
-so it imports nothing of the package."""
+"""Starts the detector, and on request RViz and a bag. Every parameter of the node is an argument.
 
+`ros2` runs this file outside the virtual environment, so it imports nothing of the package.
+"""
+
+import json
 import re
+import subprocess
+from difflib import get_close_matches
 from pathlib import Path
 
-from ament_index_python import get_package_share_directory
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction, RegisterEventHandler
+from ament_index_python import PackageNotFoundError, get_package_prefix
+from launch.actions import (
+    DeclareLaunchArgument,
+    ExecuteProcess,
+    GroupAction,
+    IncludeLaunchDescription,
+    OpaqueFunction,
+    RegisterEventHandler,
+)
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import LifecycleNode, Node
 from launch_ros.event_handlers import OnStateTransition
@@ -13,72 +25,119 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from launch import LaunchDescription
 
+CONFIG = Path(__file__).parents[1] / "config"
 TOPICS = {
     "image": "Image or CompressedImage topic",
     "camera_info": "CameraInfo topic, if it is not the one beside the image",
     "depth": "Depth topic: registered to the image, or with its own CameraInfo and TF",
 }
-PARAMETERS = {
-    "prompts": 'What to find: "chair, backpack"',
-    "boxes_topic": "Another detector's Detection2DArray, to lift in place of our own boxes",
-    "score_threshold": "Lowest score kept",
-    "mode": "general, or roadside for a camera on a pole: that also loads config/roadside.yaml",
-    "region": 'Keep only what stands in this polygon of pixels: "x1, y1, x2, y2, ..."',
-    "preset": "fast, accurate or paper",
-    "detector": "The 2D detector: a Hugging Face name or a folder",
-    "lifter": "lift, prior or geo",
-    "weights": "The weights of lift: full, large, open, or a file",
-    "segmenter": "The SAM model of geo",
-    "depth_model": "The metric depth model of geo",
-    "calibration_file": "ROS calibration YAML, in place of CameraInfo",
-    "camera_height": "Metres above the ground",
-    "camera_pitch_deg": "Positive looking down",
-    "camera_roll_deg": "Positive with the right side down",
-    "ground_frame": "TF frame on the ground with z up, in place of height and pitch",
-    "target_frame": "TF frame of the output",
-    "optical_frame": "The camera's optical frame, if images name another or none",
-    "site_frame": "Name of a fixed camera's frame on the road, which needs no TF",
-    "track": "true for lasting ids and velocities",
-    "use_sim_time": "true to follow /clock, as with bag:=",
-}
 OTHERS = {
-    "params_file": "Parameter file; the arguments above override it",
+    "params_file": "Parameter file; arguments override it",
     "namespace": "Namespace of the node",
     "rviz": "true to open RViz with the package's layout",
     "bag": "Bag to play once the detector is active",
+    "use_sim_time": "true to follow /clock, as with bag:=",
 }
+READ_BY_LAUNCH = (
+    "launch-prefix",
+    "launch-prefix-filter",
+    "emulate_tty",
+    "sigterm_timeout",
+    "sigkill_timeout",
+)
 VIEW_FRAME = "ovmono3d_view"
 
 
-def _existing(path, argument):
-    resolved = Path(path).expanduser().resolve()
-    if not resolved.exists():
-        raise FileNotFoundError(f"{argument}: {resolved} does not exist")
-    return resolved
+def _node_parameters():
+    """Each parameter's description, from the interpreter that will run the node."""
+    command = ["python3", "-m", "ovmono3d_ros.reference", "--json"]
+    asked = subprocess.run(command, capture_output=True, text=True, cwd=CONFIG)
+    if asked.returncode:
+        reason = asked.stderr.strip().rpartition("\n")[2]
+        raise RuntimeError(
+            f"python3 cannot run the node ({reason}). "
+            "Activate its virtual environment: source .venv/bin/activate"
+        )
+    return json.loads(asked.stdout)
 
 
-def _is_true(text):
-    return text.lower() in ("true", "1")
+def _is_top_level(context):
+    """Whether `ros2 launch` was given this file, and not one that includes it."""
+    root = getattr(getattr(context.locals, "event", None), "launch_description", LaunchDescription())
+    return any(
+        isinstance(entity, IncludeLaunchDescription)
+        and Path(entity.launch_description_source.location).resolve() == Path(__file__).resolve()
+        for entity in root.entities
+    )
+
+
+def _refuse_unknown(context, known):
+    # An including file has arguments of its own, which launch does not tell apart from ours.
+    if not _is_top_level(context):
+        return
+    for name in (argument.partition(":=")[0] for argument in context.argv):
+        if name not in known and name not in READ_BY_LAUNCH:
+            guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, 1))
+            raise ValueError(f"There is no launch argument {name}.{guess} --show-args lists them all.")
+
+
+def _existing(given, name):
+    path = Path(given[name]).expanduser().resolve()
+    if not path.exists():
+        raise FileNotFoundError(f"{name}: {path} does not exist")
+    return path
+
+
+def _is_true(given, name):
+    if given[name].lower() not in ("true", "1", "false", "0", ""):
+        raise ValueError(f"{name} must be true or false, not {given[name]!r}")
+    return given[name].lower() in ("true", "1")
 
 
 def _is_roadside(file):
     return re.search(rb"^\s*mode:\W*roadside", file.read_bytes(), re.MULTILINE)
 
 
-def _actions(context):
-    given = {name: LaunchConfiguration(name).perform(context) for name in TOPICS | PARAMETERS | OTHERS}
+def _rviz(given, layout, sim_time):
+    try:
+        get_package_prefix("rviz2")
+    except PackageNotFoundError:
+        raise RuntimeError("rviz:=true needs RViz: sudo apt install ros-$ROS_DISTRO-rviz2") from None
+    return Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=given["namespace"],
+        arguments=["-d", str(layout), "-f", given["view_frame"]],
+        parameters=[{"use_sim_time": sim_time}],
+    )
+
+
+def _bag_player(given, detector):
+    """Waits for the detector: a first start builds the engine, which would outlast a short bag."""
+    command = ["ros2", "bag", "play", str(_existing(given, "bag")), "--clock", "--delay", "2"]
+    play = ExecuteProcess(cmd=command, output="screen")
+    return RegisterEventHandler(
+        OnStateTransition(
+            target_lifecycle_node=detector, goal_state="active", entities=[play], handle_once=True
+        )
+    )
+
+
+def _actions(context, parameters):
+    given = {name: LaunchConfiguration(name).perform(context) for name in TOPICS | OTHERS | parameters}
+    _refuse_unknown(context, given)
+    with_rviz = _is_true(given, "rviz")
+    if with_rviz:
+        given["view_frame"] = given["view_frame"] or VIEW_FRAME
     # As text, so that a prompt such as "no" or "7" stays one. The node converts the others.
-    values = {name: ParameterValue(given[name], value_type=str) for name in PARAMETERS if given[name]}
-    sim_time = _is_true(given["use_sim_time"]) if given["use_sim_time"] else bool(given["bag"])
+    values = {name: ParameterValue(given[name], value_type=str) for name in parameters if given[name]}
+    sim_time = _is_true(given, "use_sim_time") if given["use_sim_time"] else bool(given["bag"])
     if sim_time or given["use_sim_time"]:
         values["use_sim_time"] = sim_time
-    if _is_true(given["rviz"]):
-        values["view_frame"] = VIEW_FRAME
-    files = [_existing(given["params_file"], "params_file")] if given["params_file"] else []
+    files = [_existing(given, "params_file")] if given["params_file"] else []
     roadside = given["mode"] == "roadside" if given["mode"] else any(map(_is_roadside, files))
-    config = Path(get_package_share_directory("ovmono3d"), "config")
     if roadside:
-        files.insert(0, config / "roadside.yaml")
+        files.insert(0, CONFIG / "roadside.yaml")
 
     detector = LifecycleNode(
         package="ovmono3d",
@@ -89,31 +148,19 @@ def _actions(context):
         remappings=[(name, given[name]) for name in TOPICS if given[name]],
         output="screen",
     )
-    actions = [detector]
-    if given["bag"]:
-        # A first start builds the engine, which would outlast a short bag.
-        command = ["ros2", "bag", "play", str(_existing(given["bag"], "bag")), "--clock", "--delay", "2"]
-        play = ExecuteProcess(cmd=command, output="screen")
-        once_active = OnStateTransition(
-            target_lifecycle_node=detector, goal_state="active", entities=[play], handle_once=True
-        )
-        actions.insert(0, RegisterEventHandler(once_active))
-    if _is_true(given["rviz"]):
-        layout = config / ("roadside.rviz" if roadside else "ovmono3d.rviz")
-        viewer = Node(
-            package="rviz2",
-            executable="rviz2",
-            namespace=given["namespace"],
-            arguments=["-d", str(layout)],
-            parameters=[{"use_sim_time": sim_time}],
-        )
-        actions.append(viewer)
+    actions = [_bag_player(given, detector), detector] if given["bag"] else [detector]
+    if with_rviz:
+        actions.append(_rviz(given, CONFIG / ("roadside.rviz" if roadside else "ovmono3d.rviz"), sim_time))
     return actions
 
 
 def generate_launch_description():
+    parameters = _node_parameters()
     arguments = [
         DeclareLaunchArgument(name, default_value="", description=description)
-        for name, description in (TOPICS | PARAMETERS | OTHERS).items()
+        for name, description in (TOPICS | OTHERS | parameters).items()
     ]
-    return LaunchDescription([*arguments, OpaqueFunction(function=_actions)])
+    # Scoped, or these empty defaults would replace those of whatever is included next, such as Nav2's.
+    return LaunchDescription(
+        [GroupAction([*arguments, OpaqueFunction(function=_actions, args=[parameters])])]
+    )

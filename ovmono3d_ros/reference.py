@@ -1,21 +1,23 @@
-"""The allowed values of each parameter in words, and docs/parameters.md made from them."""
+"""Each parameter in words: for its descriptor, for docs/parameters.md, and (--json) for the launch file."""
 
 import json
+import sys
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from ovmono3d_core.io.parameters import is_table
 from ovmono3d_core.limits import MAX_PIXELS, MAX_PROMPT_LENGTH, MAX_PROMPTS
-from ovmono3d_ros.settings import SECTIONS, Config, bounds, holds_numbers
+from ovmono3d_ros.settings import FIELDS, SECTIONS, Config, bounds, holds_numbers
 
 _INTRODUCTION = f"""# Parameters
 
 <!-- Written by `make docs` from the settings classes. -->
 
-These are the node's parameters. Those under Detector are also the keywords of `Detector`, and the
-commands take the same names as options (`--score-threshold`). All change while the node runs, except
-those marked *fixed*. A bad value is refused with the reason, and the old one stays.
+These are the node's parameters, and each is a launch argument too. Those under Detector are also the
+keywords of `Detector`, and the commands take the same names as options (`--score-threshold`). All change
+while the node runs, except those marked *fixed*. A bad value is refused with the reason, and the old one
+stays.
 
 ```bash
 ros2 param set /ovmono3d prompts "[forklift, pallet]"
@@ -61,5 +63,14 @@ def page() -> str:
     return "\n".join(lines)
 
 
+def descriptions() -> dict[str, str]:
+    """What `ros2 launch --show-args` says of each parameter."""
+    defaults = {name: json.dumps(value) for name, value in Config.defaults().parameters()}
+    return {
+        name: f"{field.description} Values: {allowed_values(field)}. Default: {defaults[name]}."
+        for name, field in FIELDS.items()
+    }
+
+
 if __name__ == "__main__":
-    print(page(), end="")
+    print(json.dumps(descriptions()) if "--json" in sys.argv else page(), end="")

@@ -190,12 +190,16 @@ def last_labels(answers):
 def test_ros2_launch_and_ros2_param_set(tmp_path):
     example = Path(__file__).parents[2] / "config/example.yaml"
     arguments = {"prompts": "motorcycle, no, Stühle", "camera_height": "1", "params_file": example}
+    arguments |= {"threads": "1", "max_rate": "2.0", "max_range": "15", "autostart": "true"}
     with launched(tmp_path, "launched", **arguments) as (client, answers):
         client.until(lambda: "motorcycle" in last_labels(answers), 90)
         names = ["prompts", "camera_height", "sizes"]
         prompts, height, sizes = client.call(GetParameters, "get_parameters", names=names).values
         assert prompts.string_array_value == ["motorcycle", "no", "Stühle"]
         assert (height.double_value, sizes.string_array_value) == (1, ["pallet=1.2,0.8,0.144"])
+        names = ["threads", "max_rate", "max_range"]
+        threads, rate, farthest = client.call(GetParameters, "get_parameters", names=names).values
+        assert (threads.integer_value, rate.double_value, farthest.double_value) == (1, 2, 15)
 
         set_param = ["ros2", "param", "set", "--no-daemon", "--spin-time", "4", "/launched/ovmono3d"]
         subprocess.run([*set_param, "prompts", "[cardboard box, forklift]"], check=True, timeout=60)
