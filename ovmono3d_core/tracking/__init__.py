@@ -1,5 +1,6 @@
-"""Stable ids, filtered boxes and velocities from the detections of successive frames."""
+"""Lasting ids, steady boxes, measured ranges and velocities from successive frames."""
 
-from ovmono3d_core.tracking.tracker import Tracker, Tracks
+from ovmono3d_core.tracking.tracker import Tracker
+from ovmono3d_core.tracking.tracks import Tracks
 
 __all__ = ["Tracker", "Tracks"]

@@ -1,38 +1,22 @@
-"""Births, matches and deaths of tracks, and the boxes that they report."""
+"""Tracking by detection: the births, matches and deaths of tracks, and the boxes that they report."""
 
 import itertools
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.errors import InputError
-from ovmono3d_core.tracking import motion
-from ovmono3d_core.tracking.association import Guesses, associate
-from ovmono3d_core.tracking.gaussians import IDENTITY, dot, outer, turned
-from ovmono3d_core.tracking.motion import BIAS, MEAN, POSITION, VELOCITY, Motion
-from ovmono3d_core.tracking.observations import (
-    COUNT,
-    FRAME,
-    HEADING,
-    ID,
-    LABEL,
-    LONGEST_SIDE,
-    RANGE,
-    RANGE_ERROR,
-    SCALE_ERROR,
-    SECONDS,
-    SIZE,
-    SLIP,
-    WIDTH_ERROR,
-    Observations,
-    sight,
-)
+from ovmono3d_core.tracking import motion, shape
+from ovmono3d_core.tracking.association import Positions, associate
+from ovmono3d_core.tracking.batches import outer
+from ovmono3d_core.tracking.clock import time_step
+from ovmono3d_core.tracking.motion import BIAS, FREE, POSITION, STILL, VELOCITY
+from ovmono3d_core.tracking.observations import OBSERVATION, observe
+from ovmono3d_core.tracking.tracks import Tracks
 
 # A track ends after a gap of both this many seconds and frames, so that slow cameras keep theirs too.
 _GAP_SECONDS, _GAP_FRAMES = 1.5, 3
-_LONGEST_GAP_SECONDS = 10.0
 
 _BIAS_LIFETIME = 0.3  # camera travel, in ranges, over which the bias fades to 1/e
 _VIEW_ERROR = 0.12  # a larger error of scale is one of size, which no new view changes
@@ -42,199 +26,187 @@ _SMALLEST_SCALE = 0.3
 _MATCH_SLACK = 0.05  # of the longest side: how far a box may slip when part of the object is hidden
 _STEADY_ERROR = 0.25  # the share by which a stated error of range varies while its cues stay the same
 
-# Per hypothesis (still, cruising, agile). Large things move faster, so speeds are in body lengths.
-_SPEED = np.array([0.0, 2.0, 2.0])[:, None]
-_SPEED_CHANGE = np.array([0.0, 0.3, 1.5])[:, None]
-_CAMERA_TURN_RATE = np.array([0.0, 0.0, 0.4])[:, None]  # radians a second, when the camera has no pose
+# For each model (still, cruising, agile, free). Large things move faster, so speeds are in body lengths.
+_SPEED = np.array([0.0, 2.0, 2.0, 2.0])
+_SPEED_CHANGE = np.array([0.0, 0.3, 1.5, 0.15])
+_CAMERA_TURN_RATE = np.array([0.0, 0.0, 0.4, 0.0])  # radians a second, when the camera has no pose
 _SUDDEN_TURN_RATE = 0.2  # allowed for in a second round of matching
 _SHORTEST_BODY = 0.5  # metres: smaller things are carried
-_SHAPE_SECONDS = np.array([1.0, 0.3])[:, None]  # memory of the size and of the heading
-_UNMOVED, _NONE = np.eye(4), np.empty(0, int)
 
-
-@dataclass(frozen=True, eq=False)
-class Tracks:
-    """One row for each detection of the frame, in the same order. Velocities are in metres a second."""
-
-    detections: Detections
-    ids: list[int]
-    velocities: np.ndarray
-    velocity_covariances: np.ndarray
-    stage_seconds: dict[str, float] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def transformed(self, target_from_source: np.ndarray) -> "Tracks":
-        """The same tracks in another frame. Velocities are turned, and stay relative to the fixed frame."""
-        turn = target_from_source[:3, :3]
-        return replace(
-            self,
-            detections=self.detections.transformed(target_from_source),
-            velocities=self.velocities @ turn.T,
-            velocity_covariances=turn @ self.velocity_covariances @ turn.T,
-        )
+_TRACK = np.dtype(
+    [
+        ("id", int),
+        ("count", int),  # of its observations
+        ("frame", int),  # of the last one
+        ("seconds", float),
+        ("last", OBSERVATION),
+        ("filter", motion.FILTER),
+        ("shape", shape.SHAPE),
+    ]
+)
+_sources = itertools.count(1)
 
 
 class Tracker:
-    """Feed it every frame, empty ones too. Call `reset` when the prompts or the fixed frame change."""
+    """Tracks boxes alone. `Detector.stream` also uses the pictures, which is faster and more exact.
+
+    Feed it every frame, empty ones too. Call `reset` when the prompts or the fixed frame change.
+    """
 
     def __init__(self) -> None:
+        self.source = next(_sources)
         self._ids = itertools.count(1)
         self._frame = 0
         self.reset()
 
     def reset(self) -> None:
         """Forget every track. Ids are never used twice."""
-        self._motion = Motion(np.empty((3, 0)), np.empty((7, 8, 3, 0)))
-        self._facts = np.empty((SLIP.stop, 0))
+        self._tracks = np.empty(0, _TRACK)
         self._seconds = -math.inf
-        self._viewpoint = np.zeros((3, 1))
+        self._viewpoint = np.zeros(3)
         self._posed = False
 
     def update(
-        self, found: Detections, seconds: float, fixed_from_camera: np.ndarray | None = None
+        self,
+        found: Detections,
+        seconds: float,
+        fixed_from_camera: np.ndarray | None = None,
+        ids: np.ndarray | None = None,
+        elsewhere: np.ndarray | None = None,
     ) -> Tracks:
-        """`found` is in the camera's frame. The result is in the fixed frame if there is one."""
-        if not math.isfinite(seconds):
-            raise InputError(f"the frame's time is {seconds}")
-        posed, elapsed = fixed_from_camera is not None, seconds - self._seconds
-        if not 0 < elapsed <= _LONGEST_GAP_SECONDS or posed != self._posed:
+        """A track for each of a frame's N detections, in their order.
+
+        Args:
+            found: The detections, in the camera's frame.
+            seconds: The frame's time.
+            fixed_from_camera: The camera's 4x4 pose. The result is in that fixed frame, if one is given.
+            ids: N ids of the tracks that the detections are known to continue, with 0 for not known.
+            elsewhere: The ids of tracks that are known to be none of the other detections.
+        """
+        posed, elapsed = fixed_from_camera is not None, time_step(self._seconds, seconds)
+        if elapsed is None or posed != self._posed:
             self.reset()
             elapsed = 0.0
-        pose = _UNMOVED if fixed_from_camera is None else fixed_from_camera
-        travel, self._viewpoint = self._viewpoint - pose[:3, 3:], pose[:3, 3:].copy()
-        self._frame, self._posed, self._seconds = self._frame + 1, posed, seconds
+        pose = np.eye(4) if fixed_from_camera is None else fixed_from_camera
+        travel, self._viewpoint = self._viewpoint - pose[:3, 3], pose[:3, 3].copy()
+        self._frame, self._posed, self._seconds = self._frame + 1, posed, max(seconds, self._seconds)
 
-        seen = sight(found, pose, seconds, self._frame)
+        seen = observe(found, pose)
+        ids = np.zeros(len(seen), int) if ids is None else ids
         self._predict(elapsed, travel)
-        tracks, rows = self._pairs(seen, elapsed)
-        current, facts = self._continued_or_born(seen, tracks, rows)
-        # The gap since a track's last sighting stands in for that until its next.
-        whole = motion.mix(current, np.maximum(seconds - facts[SECONDS], elapsed))
-        facts[SECONDS] = seconds
-        if len(tracks) < self._facts.shape[1]:
-            unseen = np.ones(self._facts.shape[1], bool)
-            unseen[tracks] = False
-            fields = zip((*current, facts), (*self._motion, self._facts), strict=True)
-            *kept, self._facts = (np.concatenate([new, old.compress(unseen, -1)], -1) for new, old in fields)
-            self._motion = Motion(*kept)
-        else:
-            self._motion, self._facts = current, facts
-        return _report(whole, facts, seen, found, pose)
+        tracks, rows = self._match(seen, elapsed, ids, np.empty(0) if elsewhere is None else elsewhere)
+        current, born = np.empty(len(seen), _TRACK), np.ones(len(seen), bool)
+        current[rows], born[rows] = self._continued(self._tracks[tracks], seen[rows]), False
+        if born.any():
+            current[born] = self._started(seen[born], ids[born])
 
-    def _speeds(self, body_lengths: np.ndarray, facts: np.ndarray) -> np.ndarray:
-        own = np.maximum(facts[LONGEST_SIDE], _SHORTEST_BODY) * body_lengths
-        return own if self._posed else own + facts[RANGE] * _CAMERA_TURN_RATE
+        mean, covariance = motion.mixture(current["filter"])
+        result = self._report(current, mean, covariance.copy(), found, pose)
+        # The gap since a track's last observation stands in for that until its next.
+        gaps = np.maximum(self._seconds - current["seconds"], elapsed)
+        motion.interact(current["filter"], mean, covariance, gaps)
+        current["frame"], current["seconds"] = self._frame, self._seconds
+        unseen = (self._tracks["id"][:, None] != current["id"]).all(axis=1)
+        self._tracks = np.concatenate([current, self._tracks[unseen]]) if unseen.any() else current
+        return result
+
+    def _speeds(self, body_lengths: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        own = np.maximum(seen["size"].max(axis=1), _SHORTEST_BODY)[:, None] * body_lengths
+        return own if self._posed else own + seen["range"][:, None] * _CAMERA_TURN_RATE
 
     def _predict(self, elapsed: float, travel: np.ndarray) -> None:
-        facts, distance = self._facts, math.hypot(*travel.flat)
-        alive = (facts[SECONDS] >= self._seconds - _GAP_SECONDS) | (facts[FRAME] >= self._frame - _GAP_FRAMES)
-        if not alive.all():
-            self._motion = self._motion.take(alive.nonzero()[0])
-            self._facts = facts = facts.compress(alive, axis=1)
-        lasting = np.maximum(facts[SCALE_ERROR] / _VIEW_ERROR, 1) ** 2
+        recent = self._tracks["seconds"] >= self._seconds - _GAP_SECONDS
+        self._tracks = self._tracks[recent | (self._tracks["frame"] >= self._frame - _GAP_FRAMES)]
+        last, distance = self._tracks["last"], math.hypot(*travel)
+        lasting = np.maximum(last["scale_error"] / _VIEW_ERROR, 1) ** 2
         motion.predict(
-            self._motion.gaussians,
+            self._tracks["filter"],
             elapsed,
-            speed_changes=self._speeds(_SPEED_CHANGE, facts),
-            parallax=travel * facts[SCALE_ERROR],
-            range_errors=facts[RANGE_ERROR],
-            bias_kept=np.exp(-distance / _BIAS_LIFETIME / (facts[RANGE] * lasting)),
-            slips=distance * facts[SLIP].reshape(3, 3, -1),
+            speed_changes=self._speeds(_SPEED_CHANGE, last),
+            parallax=travel * last["scale_error"][:, None],
+            range_errors=last["range_error"],
+            bias_kept=np.exp(-distance / _BIAS_LIFETIME / (last["range"] * lasting)),
+            slips=distance * last["slip"],
         )
 
-    def _pairs(self, seen: Observations, elapsed: float) -> tuple[np.ndarray, np.ndarray]:
-        if not (self._facts.size and seen.facts.size):
-            return _NONE, _NONE
-        positions, covariances = motion.expected_positions(self._motion)
-        expected, offsets = Guesses(positions - self._viewpoint, covariances), seen.centers - self._viewpoint
-        spreads = seen.jitter + seen.covariances + (_MATCH_SLACK * seen.facts[LONGEST_SIDE]) ** 2 * IDENTITY
-        allowed = self._facts[LABEL, :, None] == seen.facts[LABEL]
-        missed = self._frame - 1 - self._facts[FRAME]
-        tracks, rows = associate(expected, Guesses(offsets, spreads), allowed, missed)
-        if self._posed:
-            return tracks, rows
+    def _match(
+        self, seen: np.ndarray, elapsed: float, ids: np.ndarray, elsewhere: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The paired tracks and observations."""
+        track_ids = self._tracks["id"][:, None]
+        alike = self._tracks["last"]["label"][:, None] == seen["label"]
+        tracks, rows = (alike & (track_ids == ids)).nonzero()
+        allowed = alike & (ids == 0) & (track_ids != np.append(ids, elsewhere)).all(axis=1, keepdims=True)
+        mean, covariance = motion.mixture(self._tracks["filter"])
+        expected = Positions(mean[:, POSITION] - self._viewpoint, covariance[:, POSITION, POSITION])
+        missed = self._frame - 1 - self._tracks["frame"]
+        # Without a pose, what the first round leaves may have been swept aside by a turn of the camera.
+        for turn in [0.0] if self._posed else [0.0, _SUDDEN_TURN_RATE * min(elapsed, 0.5)]:
+            if not allowed.any():
+                break
+            slack = (_MATCH_SLACK * seen["size"].max(axis=1)) ** 2 + (turn * seen["range"]) ** 2
+            covariances = seen["jitter"] + seen["covariance"] + slack[:, None, None] * np.eye(3)
+            more = associate(
+                expected, Positions(seen["center"] - self._viewpoint, covariances), allowed, missed
+            )
+            tracks, rows = np.append(tracks, more[0]), np.append(rows, more[1])
+            allowed[tracks] = allowed[:, rows] = allowed[missed > 0] = False
+        return tracks, rows
 
-        # What is left may have been swept aside by a turn of the camera that no filter has seen yet.
-        allowed[tracks] = allowed[:, rows] = allowed[missed > 0] = False
-        if not allowed.any():
-            return tracks, rows
-        sweep = _SUDDEN_TURN_RATE * min(elapsed, 0.5) * seen.facts[RANGE]
-        swept = associate(expected, Guesses(offsets, spreads + sweep**2 * IDENTITY), allowed, missed)
-        return np.append(tracks, swept[0]), np.append(rows, swept[1])
+    def _started(self, seen: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        tracks = np.ones(len(seen), _TRACK)
+        tracks["id"] = [known or next(self._ids) for known in ids]
+        tracks["seconds"], tracks["last"], tracks["shape"] = self._seconds, seen, shape.start(seen)
+        tracks["filter"] = motion.start(seen["center"], seen["jitter"], self._speeds(_SPEED, seen))
+        return tracks
 
-    def _continued_or_born(
-        self, seen: Observations, tracks: np.ndarray, rows: np.ndarray
-    ) -> tuple[Motion, np.ndarray]:
-        """A track for each detection, in their order. SECONDS is still that of its last sighting."""
-        facts = seen.facts
-        sources = np.full(facts.shape[1], -1)
-        sources[rows] = tracks
-        if len(rows):
-            # To keep the arrays whole, a newcomer continues the last track, and is then started over it.
-            current, facts = _continued(self._motion.take(sources), self._facts.take(sources, axis=1), seen)
-            if len(rows) == len(sources):
-                return current, facts
-        else:
-            current = Motion(np.empty((3, len(sources))), np.empty((7, 8, 3, len(sources))))
-        born = np.flatnonzero(sources < 0)
-        fresh = seen.facts.take(born, axis=1)
-        fresh[ID] = list(itertools.islice(self._ids, len(born)))
-        started = motion.start(seen.centers[:, born], seen.jitter[..., born], self._speeds(_SPEED, fresh))
-        current.weights[:, born], current.gaussians[..., born], facts[:, born] = *started, fresh
-        return current, facts
+    def _continued(self, tracks: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        # When a cue comes or goes, or the border cuts a box, it jumps by about the change in its stated error.
+        last, filters = tracks["last"], tracks["filter"]
+        range_change = np.maximum(np.abs(1 - last["scale_error"] / seen["scale_error"]) - _STEADY_ERROR, 0)
+        old_width, width = (np.sqrt(np.maximum(one["across"].trace(0, 1, 2), 1e-12)) for one in (last, seen))
+        jumps = outer(range_change[:, None] * seen["range_error"])
+        jumps += (1 - old_width / width)[:, None, None] ** 2 * seen["across"]
+        filters["covariances"][..., POSITION, POSITION] += jumps[:, None]
+        motion.correct(filters, seen["center"], seen["jitter"])
 
+        stillness, gaps = filters["weights"][:, STILL] * self._posed, self._seconds - tracks["seconds"]
+        tracks["shape"] = shape.average(tracks["shape"], seen, tracks["count"], gaps, stillness)
+        tracks["last"] = seen
+        tracks["count"] += 1
+        return tracks
 
-def _continued(before: Motion, old: np.ndarray, seen: Observations) -> tuple[Motion, np.ndarray]:
-    """Tracks after the detections paired with them, one for one."""
-    new = seen.facts.copy()
-    # When a cue comes or goes, or the border cuts a box, it jumps by about the change in its stated error.
-    range_change = np.maximum(np.abs(1 - old[SCALE_ERROR] / new[SCALE_ERROR]) - _STEADY_ERROR, 0)
-    width_change = 1 - old[WIDTH_ERROR] / new[WIDTH_ERROR]
-    jumps = outer(range_change * new[RANGE_ERROR]) + width_change**2 * seen.across
-    before.gaussians[POSITION, POSITION] += jumps[:, :, None]
+    def _report(
+        self,
+        tracks: np.ndarray,
+        mean: np.ndarray,
+        covariance: np.ndarray,
+        found: Detections,
+        pose: np.ndarray,
+    ) -> Tracks:
+        """Apparent positions, sizes and velocities with the error of scale taken out."""
+        seen, turn = tracks["last"], pose[:3, :3]
+        # The bias as if only part of the information beyond its prior, N(0, 1), had been gained.
+        widening = 1 / (_PARALLAX_TRUST + (1 - _PARALLAX_TRUST) * np.minimum(covariance[:, BIAS, BIAS], 1))
+        covariance[:, BIAS, BIAS] *= widening
+        scales = 1 + _PARALLAX_TRUST * seen["scale_error"] * mean[:, BIAS] * widening
+        scales = np.maximum(scales, _SMALLEST_SCALE)[:, None]
+        unbias = np.tile(np.eye(3, 7), (len(tracks), 1, 1))
+        unbias[..., BIAS] = -seen["range_error"] / scales
+        position_covariances = unbias @ covariance @ unbias.swapaxes(1, 2) / scales[..., None] ** 2
+        lasting = seen["covariance"] - outer(seen["range_error"])  # across the ray, where nothing reveals it
+        boxes = replace(
+            found,
+            centers=self._viewpoint + (mean[:, POSITION] - self._viewpoint) / scales,
+            sizes=tracks["shape"]["size"] / scales,
+            rotations=shape.rotations(tracks["shape"], seen),
+            covariances=lasting + position_covariances,
+            rotation_covariances=turn @ found.rotation_covariances @ turn.T,
+        )
 
-    new[ID], new[COUNT], new[SECONDS] = old[ID], old[COUNT] + 1, old[SECONDS]
-    size_kept, heading_kept = np.minimum(
-        np.exp((old[SECONDS] - seen.facts[SECONDS]) / _SHAPE_SECONDS), old[COUNT] / new[COUNT]
-    )
-    new[SIZE] += size_kept * (old[SIZE] - new[SIZE])
-    new[HEADING] *= np.copysign(1 - heading_kept, dot(old[HEADING], new[HEADING]))  # end for end is the same
-    new[HEADING] += heading_kept * old[HEADING]
-    return motion.correct(before, seen.centers, seen.jitter), new
-
-
-def _report(
-    whole: np.ndarray, facts: np.ndarray, seen: Observations, found: Detections, pose: np.ndarray
-) -> Tracks:
-    """Apparent positions, sizes and velocities with the error of scale taken out."""
-    turn, viewpoint, means = pose[:3, :3], pose[:3, 3:], whole[:, MEAN]
-    # The bias as if only part of the information beyond its prior, N(0, 1), had been gained.
-    widening = 1 / (_PARALLAX_TRUST + (1 - _PARALLAX_TRUST) * np.minimum(whole[BIAS, BIAS], 1))
-    whole[BIAS, BIAS] *= widening
-    scales = np.maximum(1 + _PARALLAX_TRUST * facts[SCALE_ERROR] * means[BIAS] * widening, _SMALLEST_SCALE)
-    per_bias = np.concatenate([facts[RANGE_ERROR], facts[SCALE_ERROR] * means[VELOCITY]]) / scales
-    covariances = whole[:BIAS, :MEAN] - per_bias[:, None] * whole[BIAS, :MEAN]
-    covariances = (covariances[:, :BIAS] - covariances[:, BIAS:] * per_bias) / scales**2
-    lasting = seen.covariances - outer(facts[RANGE_ERROR])  # across the ray, where nothing reveals it
-
-    # The heading is turned about the detection's own up axis, so a box that stood level still does.
-    rotations = (turn @ found.rotations).T.copy()
-    along, across, _ = rotations
-    yaws = np.arctan2(dot(across, facts[HEADING]), dot(along, facts[HEADING]))
-    cos, sin = np.cos(yaws), np.sin(yaws)
-    along[:], across[:] = cos * along + sin * across, cos * across - sin * along
-    filtered = Detections(
-        found.labels,
-        found.scores,
-        found.boxes2d,
-        centers=(viewpoint + (means[POSITION] - viewpoint) / scales).T,
-        sizes=(facts[SIZE] / scales).T,
-        rotations=rotations.T,
-        covariances=(lasting + covariances[POSITION, POSITION]).T,
-        rotation_covariances=turned(turn, found.rotation_covariances).T,
-        tight_boxes2d=found.tight_boxes2d,
-    )
-    ids = facts[ID].astype(int).tolist()
-    return Tracks(filtered, ids, (means[VELOCITY] / scales).T, covariances[VELOCITY, VELOCITY].T)
+        velocities, filters = mean[:, VELOCITY], tracks["filter"]
+        errors = filters["covariances"][:, FREE, VELOCITY, VELOCITY]
+        errors = errors + outer(filters["means"][:, FREE, VELOCITY] - velocities)
+        errors += outer(seen["scale_error"][:, None] * velocities)
+        motions = velocities / scales, errors / scales[..., None] ** 2
+        return Tracks(boxes, tracks["id"].tolist(), *motions, seconds=self._seconds, source=self.source)

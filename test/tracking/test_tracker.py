@@ -9,7 +9,6 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.geometry.ground import UPRIGHT
 from ovmono3d_core.tracking import Tracker
-from ovmono3d_core.tracking.gaussians import whiten
 
 CAR = (4.2, 1.8, 1.5)
 RANGE_ERROR, BEARING_ERROR = 0.1, 0.004
@@ -149,9 +148,9 @@ def test_tracks_survive_short_gaps_only(period, missed, same):
     assert (tracker.update(seen([0, 1, 20]), (5 + missed) * period).ids == [1]) == same
 
 
-def test_ids_are_new_after_a_jump_back_a_repeated_stamp_a_reset_or_a_change_of_frame():
+def test_ids_are_new_after_a_jump_back_a_reset_or_a_change_of_frame():
     tracker, found = Tracker(), seen([0, 1, 20])
-    assert [tracker.update(found, seconds).ids[0] for seconds in (5.0, 5.1, 2.0, 2.1, 2.1)] == [1, 1, 2, 2, 3]
+    assert [tracker.update(found, seconds).ids[0] for seconds in (5.0, 5.1, 2.0, 2.1, 13)] == [1, 1, 2, 2, 3]
     tracker.reset()
     assert tracker.update(found, 2.2).ids == [4]
     assert tracker.update(found, 2.3, np.eye(4)).ids == [5]
@@ -159,7 +158,7 @@ def test_ids_are_new_after_a_jump_back_a_repeated_stamp_a_reset_or_a_change_of_f
         tracker.update(found, float("nan"))
 
 
-def test_a_first_sighting_is_the_detection_in_the_fixed_frame():
+def test_a_first_observation_is_the_detection_in_the_fixed_frame():
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = Rotation.from_rotvec([0.3, -1, 2]).as_matrix(), (4, 5, 6)
     found = replace(seen([3, 1, 20], yaw=0.4), rotation_covariances=[np.diag([1.0, 2, 3])])
@@ -203,17 +202,51 @@ def test_any_sequence_gives_unique_ids_rotations_and_valid_covariances(seed):
         assert (np.linalg.eigvalsh(tracks.velocity_covariances) > 0).all()
 
 
-def test_whitening_agrees_with_lapack():
-    rng = np.random.default_rng(5)
-    roots, columns = rng.normal(size=(100, 3, 5)), rng.normal(size=(100, 3, 4))
-    covariances = roots @ roots.swapaxes(1, 2)
-    whitened, volumes = whiten(np.concatenate([covariances, columns], axis=2).transpose(1, 2, 0))
-    expected = columns.swapaxes(1, 2) @ np.linalg.solve(covariances, columns)
-    assert whitened.T @ whitened.transpose(2, 0, 1) == pytest.approx(expected)
-    assert volumes**2 == pytest.approx(np.linalg.det(covariances))
-
-
 @pytest.mark.parametrize("pose", [None, np.eye(4)])
 def test_a_slow_camera_keeps_the_id_of_a_passing_car(pose):
     tracker = Tracker()
     assert [tracker.update(seen([6 * frame - 12, 1, 20]), frame, pose).ids for frame in range(5)] == [[1]] * 5
+
+
+def test_ids_survive_a_repeated_or_slightly_earlier_stamp():
+    tracker, found = Tracker(), seen([0, 1, 20])
+    assert [tracker.update(found, seconds).ids for seconds in (5.0, 5.1, 5.1, 5.2, 5.05, 5.3)] == [[1]] * 6
+
+
+def test_a_velocity_is_unknown_until_it_has_been_seen():
+    rng, tracker = np.random.default_rng(6), Tracker()
+    known = [
+        tracker.update(seen([frame - 15, 1, 15], rng=rng), frame / 10, np.eye(4)).velocity_known[0]
+        for frame in range(20)
+    ]
+    assert not any(known[:2]) and all(known[10:])
+
+
+def test_a_far_car_that_jumps_does_not_read_as_standing():
+    tracker = Tracker()
+    for frame, far in enumerate([200] * 10 + [230, 260, 290]):
+        tracks = tracker.update(seen([0, 1, far]), frame / 10, np.eye(4))
+    assert tracks.ids == [1] and not tracks.velocity_known[0]
+    assert tracks.velocity_covariances[0, 2, 2] > 10**2
+
+
+@pytest.mark.parametrize("sides", [CAR, (0.5, 0.45, 0.9)])
+def test_a_box_that_comes_a_quarter_turned_now_and_then_does_not_turn_its_track(sides):
+    tracker = Tracker()
+    for frame in range(12):
+        found = seen([0, 1, 20], size=sides, yaw=0.3 + np.pi / 2 * (frame % 3 == 2))
+        rotation = tracker.update(found, frame / 3, np.eye(4)).detections.rotations[0]
+        assert rotation == pytest.approx(upright_rotations(UPRIGHT, np.array(0.3)), abs=0.01)
+
+
+def test_the_front_of_a_track_is_where_most_detections_put_it():
+    tracker = Tracker()
+    for frame in range(12):
+        tracks = tracker.update(seen([0, 1, 20], yaw=np.pi * (frame in (0, 9))), frame / 3, np.eye(4))
+        assert frame < 4 or tracks.detections.rotations[0, 2, 0] == pytest.approx(1)
+
+
+def test_known_ids_overrule_the_matching():
+    tracker, found = Tracker(), seen([[0, 1, 20], [5, 1, 20]])
+    tracker.update(found, 0.0)
+    assert tracker.update(found, 0.1, ids=np.array([2, 0]), elsewhere=np.array([1])).ids == [2, 3]
