@@ -1,17 +1,34 @@
-"""One camera over time."""
+"""One camera over time: the networks on key frames, and corner points in between."""
 
+import math
 import time
-from concurrent.futures import Executor
-from dataclasses import replace
-from typing import Protocol
+from concurrent.futures import Executor, Future
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 
+from ovmono3d_core.detect.region import stands_in
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.settings import DetectorSettings, Settings
-from ovmono3d_core.tracking import Tracker, Tracks
+from ovmono3d_core.tracking import Tracks, evidence, velocity
+from ovmono3d_core.tracking.batches import lengths
+from ovmono3d_core.tracking.boxes import to_detections, to_rows
+from ovmono3d_core.tracking.clock import time_step
+from ovmono3d_core.tracking.following import follow
+from ovmono3d_core.tracking.frames import Frame, Odometry, checked_pose, to_gray
+from ovmono3d_core.tracking.objects import Objects
+from ovmono3d_core.tracking.points import Points
+
+_CUT_SHARE = 0.25  # of the points; if no more are found again and the picture has changed, the scene has
+_CHANGED_SHARE = 0.5  # of a key frame's points; with fewer left, the view has changed
+_EARLIEST = 0.3  # of the interval: how soon after a key frame lost points may bring on the next
+_TRIANGULATION_INTERVAL = 0.09  # seconds
+_USUAL_PERIOD = 1 / 30
+
+Stages = dict[str, float]
 
 
 class StreamSettings(Settings):
@@ -34,16 +51,31 @@ class FrameDetector(Protocol):
 
     def timed(
         self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None
-    ) -> tuple[Detections, dict[str, float]]: ...
+    ) -> tuple[Detections, Stages]: ...
+
+
+class _KeyFrame(NamedTuple):
+    frame: Frame
+    result: Future[tuple[Detections, Stages]]
 
 
 class Stream:
-    """Turns one camera's frames into tracks. Make one with `Detector.stream`."""
+    """Turns one camera's frames into tracks. Make one with `Detector.stream`, and call it from one thread."""
 
     def __init__(self, detector: FrameDetector, settings: StreamSettings, executor: Executor | None) -> None:
         self.settings = settings
-        self._detector, self._executor, self._tracker = detector, executor, Tracker()
-        self._prompts = detector.settings.prompts
+        self._detector, self._executor, self._searched = detector, executor, detector.settings
+        self._objects = Objects()
+        self._pending: _KeyFrame | None = None
+        self._period, self._returned_at = _USUAL_PERIOD, -math.inf
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every track, as when the fixed frame changes. Ids are never used twice."""
+        self._last: Frame | None = None
+        self._odometry: Odometry | None = None
+        self._objects.tracker.reset()
+        self._start_scene()
 
     def __call__(
         self,
@@ -54,17 +86,173 @@ class Stream:
         depth: np.ndarray | None = None,
         found: Detections | None = None,
     ) -> Tracks:
-        """The tracks in this frame. `found` stands in for the detector's own boxes."""
-        if self._prompts != self._detector.settings.prompts:
-            self.reset()
-        stages: dict[str, float] = {}
-        if found is None:
-            found, stages = self._detector.timed(rgb, camera, depth)
-        started = time.perf_counter()
-        tracks = self._tracker.update(found, seconds, fixed_from_camera)
-        return replace(tracks, stage_seconds=stages | {"track": time.perf_counter() - started})
+        """The objects in the camera's next frame, best first.
 
-    def reset(self) -> None:
-        """Forget every track. Ids are never used twice."""
-        self._prompts = self._detector.settings.prompts
-        self._tracker.reset()
+        Args:
+            rgb: The picture, HxWx3 uint8.
+            camera: Its calibration and mount.
+            seconds: When it was taken.
+            fixed_from_camera: The camera's 4x4 pose in a fixed frame such as odom. With it, ranges are
+                triangulated and the result is in that frame. Without it, the result is in the camera's.
+            depth: HxW metres, registered to the picture. Key frames use it.
+            found: Another detector's boxes for this picture, in the camera's frame, in place of our own.
+        """
+        started = time.perf_counter()
+        frame = self._next_frame(rgb, camera, seconds, fixed_from_camera)
+        self._follow(frame)
+        followed = time.perf_counter()
+
+        if found is not None:
+            self._start_key_frame(frame, _finished(found, {}))
+        elif self._pending is None and self._key_frame_is_due():
+            self._start_key_frame(frame, self._detect(rgb, camera, depth, idle=started - self._returned_at))
+        detected = time.perf_counter()
+
+        stages = self._take_key_frame(frame)
+        if stages is None:
+            self._triangulate(frame)
+        tracks = self._tracks(frame, key_frame=stages is not None)
+        self._returned_at = time.perf_counter()
+        tracks.stage_seconds.update(
+            stages or {}, follow=followed - started, track=self._returned_at - detected
+        )
+        return tracks
+
+    def _start_scene(self) -> None:
+        self._points = Points()
+        self._triangulated_at = -math.inf
+        self._start_search()
+
+    def _start_search(self) -> None:
+        if self._pending is not None:
+            self._pending.result.cancel()
+        self._pending, self._since_key_frame, self._has_changed = None, math.inf, False
+        self._objects.clear()
+
+    def _next_frame(self, rgb: np.ndarray, camera: Camera, seconds: float, pose: np.ndarray | None) -> Frame:
+        """Also starts again if the clock, the picture's size or the detector's settings have changed."""
+        shape = camera.height, camera.width, 3
+        if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape != shape:
+            given = f"{rgb.shape} {rgb.dtype}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+            raise InputError(f"for this camera the image must be a {shape} array of uint8 RGB, not {given}")
+        pose, last, settings = (
+            None if pose is None else checked_pose(pose),
+            self._last,
+            self._detector.settings,
+        )
+        elapsed = time_step(-math.inf if last is None else last.seconds, seconds)
+        if last is None or elapsed is None or (pose is None) != (last.pose is None):
+            self.reset()
+        elif settings.prompts != self._searched.prompts:
+            self.reset()
+        elif (camera.width, camera.height) != (last.camera.width, last.camera.height):
+            self.reset()
+        else:
+            seconds, self._period = last.seconds + elapsed, elapsed or self._period
+            self._since_key_frame += self._period  # so that frozen stamps do not stop the networks
+            if settings is not self._searched and settings != self._searched:
+                self._start_search()
+        self._searched = settings
+
+        if pose is None:
+            return Frame(*to_gray(rgb), camera, seconds, None, 0.0)
+        if self._odometry is None:
+            self._odometry = Odometry(pose)
+        elif self._odometry.advance(pose, elapsed or 0.0):
+            self._points.forget_views()
+        return Frame(*to_gray(rgb), camera, seconds, self._odometry.pose, self._odometry.turn_rate)
+
+    def _follow(self, frame: Frame) -> None:
+        last, self._last, count = self._last, frame, len(self._points)
+        if last is None:
+            return
+        flow = self._points.follow(last, frame)
+        if len(self._points) <= _CUT_SHARE * count and not frame.looks_like(last):
+            if (
+                frame.pose is None
+            ):  # with poses it may be a slow camera, whose objects are still where they were
+                self._objects.tracker.reset()
+            self._start_scene()
+        else:
+            self._has_changed |= self._objects.follow(flow, last, frame)
+
+    def _key_frame_is_due(self) -> bool:
+        interval = self.settings.key_frame_interval
+        if self._has_changed or self._points.share_left < _CHANGED_SHARE:
+            return self._since_key_frame >= _EARLIEST * interval or self._is_last_chance(interval)
+        return self._is_last_chance(interval)
+
+    def _is_last_chance(self, interval: float) -> bool:
+        """Whether the next frame would be too late, with some room for uneven stamps."""
+        return self._since_key_frame + 0.75 * self._period > interval
+
+    def _detect(
+        self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None, idle: float
+    ) -> Future[tuple[Detections, Stages]]:
+        if self._executor is None:
+            return _finished(*self._detector.timed(rgb, camera, depth))
+        # The caller may use its arrays again.
+        result = self._executor.submit(
+            self._detector.timed, rgb.copy(), camera, None if depth is None else depth.copy()
+        )
+        # Wait if there is nothing to follow yet, or if the camera is so slow that every frame is a key frame.
+        interval = self.settings.key_frame_interval
+        if self._since_key_frame == math.inf or (self._period >= interval and idle >= interval / 2):
+            result.result()
+        return result
+
+    def _start_key_frame(self, frame: Frame, result: Future[tuple[Detections, Stages]]) -> None:
+        self._pending, self._since_key_frame, self._has_changed = _KeyFrame(frame, result), 0.0, False
+        self._points.mark_key_frame()
+
+    def _take_key_frame(self, frame: Frame) -> Stages | None:
+        """Use the networks' result, if one has come. Returns the time that they took."""
+        if self._pending is None or not self._pending.result.done():
+            return None
+        (key_frame, result), self._pending = self._pending, None
+        found, stages = result.result()
+        boxes = to_rows(found)
+        flow = self._points.renew(key_frame, boxes["tight_boxes2d"], frame)
+        if key_frame is not frame and len(boxes):
+            follow(boxes, flow, key_frame, frame)
+        self._objects.detect(boxes, frame, self._points.pixels, self._points.depths(frame))
+        self._triangulated_at = frame.seconds
+        return stages
+
+    def _triangulate(self, frame: Frame) -> None:
+        if len(self._objects.rows) and frame.seconds - self._triangulated_at >= _TRIANGULATION_INTERVAL:
+            self._triangulated_at = frame.seconds
+            if (depths := self._points.depths(frame)) is not None:
+                self._objects.triangulate(frame, self._points.pixels, depths)
+
+    def _tracks(self, frame: Frame, key_frame: bool) -> Tracks:
+        rows, settings = self._objects.rows, self._searched
+        boxes = rows["box"]
+        shown = evidence.is_shown(rows["evidence"]) & stands_in(settings.region, boxes["tight_boxes2d"])
+        if settings.limits_range:
+            ranges = lengths(boxes["centers"])
+            shown &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
+        order = np.argsort(-boxes["scores"], kind="stable")
+        rows = rows[order[shown[order]][: settings.max_detections]]
+        boxes = rows["box"]
+        for name in ("boxes2d", "tight_boxes2d"):
+            boxes[name] = boxes[name].clip(0, (frame.camera.width, frame.camera.height) * 2)
+        tracks = Tracks(
+            to_detections(boxes),
+            rows["id"].tolist(),
+            *velocity.estimate(rows["motion"], boxes, frame),
+            measured=boxes["measured"],
+            seconds=frame.seconds,
+            key_frame=key_frame,
+            prompts=settings.prompts,
+            source=self._objects.tracker.source,
+        )
+        if self._odometry is None:
+            return tracks
+        return tracks.transformed(self._odometry.fixed_from_smooth @ self._odometry.pose)
+
+
+def _finished(found: Detections, stages: Stages) -> Future[tuple[Detections, Stages]]:
+    result: Future[tuple[Detections, Stages]] = Future()
+    result.set_result((found, stages))
+    return result

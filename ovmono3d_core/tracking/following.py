@@ -1,0 +1,91 @@
+"""Moves cuboids from one frame to another: by the camera's poses, and then by what their points did."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.tracking.batches import dot, lengths, medians
+from ovmono3d_core.tracking.boxes import own_points, surface_ranges
+from ovmono3d_core.tracking.frames import Frame
+from ovmono3d_core.tracking.points import PIXEL_NOISE, Flow
+
+FEWEST_POINTS = 3
+_FASTEST_APPROACH = 0.5  # ranges a second, beyond what was predicted: a standard deviation
+_NEAREST = 0.02  # metres in front of the camera
+
+
+class Moves(NamedTuple):
+    """What N objects did between two frames."""
+
+    shifts: np.ndarray  # Nx3 metres of their own motion, in the new camera's axes
+    counts: np.ndarray  # of the points that say so
+    extents: np.ndarray  # of those points: the root of their summed squared distances from their middle
+
+
+def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
+    """Bring rows of `BOX` from `last` to `frame`, in place. A box with no points moves with the scene."""
+    motion, elapsed = frame.camera_from(last), frame.seconds - last.seconds
+    turn, shift = motion[:3, :3], motion[:3, 3]
+    # One point that is never used keeps every array from being empty.
+    before, after = (np.concatenate([pixels, [(-1e6, -1e6)]]) for pixels in flow)
+    indices, used = own_points(boxes, before)
+    counts = used.sum(axis=1)
+    used &= counts[:, None] >= FEWEST_POINTS
+
+    # Predict the points, on the cuboid's surface, and the corners of the 2D boxes at their middle range.
+    corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
+    rays = last.camera.rays(np.concatenate([np.where(used[..., None], before[indices], 0), corners], axis=1))
+    ranges = surface_ranges(boxes, rays)[0]
+    ranges[:, -4:] = ranges[:, -4:].mean(axis=1, keepdims=True)
+    standing = boxes["centers"] @ turn.T + shift
+    boxes["velocity"] = boxes["velocity"] @ turn.T
+    ahead = elapsed * boxes["velocity"] * ~boxes["still"][:, None]
+    places = np.concatenate([rays * ranges[..., None], boxes["centers"][:, None]], axis=1) @ turn.T
+    places += (shift + ahead)[:, None]
+    predicted = _project(frame.camera, places)
+
+    # Correct the prediction by the shift and the magnification that the points show.
+    noise = PIXEL_NOISE * frame.scale[0]
+    freedom = np.where(boxes["still"], 0, _FASTEST_APPROACH * elapsed) + 1e-6
+    middles, slips, growths, extents = _similarities(predicted[:, :-5], after[indices], used, noise, freedom)
+    if frame.pose is None and len(flow.before) >= FEWEST_POINTS:
+        slips[counts < FEWEST_POINTS] = np.median(flow.after - flow.before, axis=0)
+    pixels = (
+        predicted[:, -5:] + slips[:, None] + growths[:, None, None] * (predicted[:, -5:] - middles[:, None])
+    )
+    centers = frame.camera.rays(pixels[:, -1])
+    centers *= (places[:, -1, 2] / (1 + growths) / centers[:, 2])[:, None]
+    boxes["centers"] = np.where((places[:, -1, 2:] > _NEAREST) & np.isfinite(centers), centers, places[:, -1])
+    low, high = np.minimum(pixels[:, :4:2], pixels[:, 1:4:2]), np.maximum(pixels[:, :4:2], pixels[:, 1:4:2])
+    boxes["boxes2d"], boxes["tight_boxes2d"] = np.concatenate([low, high], axis=2).swapaxes(0, 1)
+    boxes["rotations"] = turn @ boxes["rotations"]
+    for name in ("covariances", "rotation_covariances"):
+        boxes[name] = turn @ boxes[name] @ turn.T
+    return Moves(boxes["centers"] - standing, counts, extents)
+
+
+def _project(camera: Camera, places: np.ndarray) -> np.ndarray:
+    return camera.project(np.maximum(places, (-np.inf, -np.inf, _NEAREST)))
+
+
+def _similarities(
+    predicted: np.ndarray, seen: np.ndarray, used: np.ndarray, noise: float, freedom: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Robust fits of seen = predicted + slip + growth (predicted - middle), to each row of NxKx2 pixels.
+
+    `freedom` is the standard deviation of the growth beforehand. Returns middles, slips, growths and extents.
+    """
+    errors = np.where(used[..., None], seen - predicted, 0)
+    slips = np.column_stack([medians(errors[..., axis], used) for axis in (0, 1)])
+    misses = lengths(errors - slips[:, None])
+    for _ in range(2):
+        usual = np.maximum(medians(misses, used), noise)
+        weights = used / (1 + (misses / (2 * usual[:, None])) ** 2) ** 2
+        shares = (weights / (weights.sum(axis=1, keepdims=True) + 1e-12))[:, None]
+        middles, slips = (shares @ predicted)[:, 0], (shares @ errors)[:, 0]
+        offsets, rest = predicted - middles[:, None], errors - slips[:, None]
+        squares = (weights * dot(offsets, offsets)).sum(axis=1)
+        growths = (weights * dot(offsets, rest)).sum(axis=1) / (squares + (usual / freedom) ** 2)
+        misses = lengths(rest - growths[:, None, None] * offsets)
+    return middles, slips, growths.clip(-0.5, 1), np.sqrt(squares)
