@@ -66,6 +66,7 @@ class Stream:
         self.settings = settings
         self._detector, self._executor, self._searched = detector, executor, detector.settings
         self._objects = Objects()
+        self._subject: object = None
         self._pending: _KeyFrame | None = None
         self._period, self._returned_at = _USUAL_PERIOD, -math.inf
         self.reset()
@@ -140,19 +141,16 @@ class Stream:
             self._last,
             self._detector.settings,
         )
+        subject = shape, settings.prompts, pose is None
         elapsed = time_step(-math.inf if last is None else last.seconds, seconds)
-        if last is None or elapsed is None or (pose is None) != (last.pose is None):
-            self.reset()
-        elif settings.prompts != self._searched.prompts:
-            self.reset()
-        elif (camera.width, camera.height) != (last.camera.width, last.camera.height):
+        if last is None or elapsed is None or subject != self._subject:
             self.reset()
         else:
             seconds, self._period = last.seconds + elapsed, elapsed or self._period
             self._since_key_frame += self._period  # so that frozen stamps do not stop the networks
             if settings is not self._searched and settings != self._searched:
                 self._start_search()
-        self._searched = settings
+        self._searched, self._subject = settings, subject
 
         if pose is None:
             return Frame(*to_gray(rgb), camera, seconds, None, 0.0)

@@ -8,7 +8,7 @@ from ovmono3d_core.tracking.batches import lengths, outer, variances_along
 from ovmono3d_core.tracking.points import gathered, points_in
 
 # In the present camera's frame. The names are those of `Detections`.
-_COLUMNS = [
+_COLUMNS: list[tuple] = [
     ("labels", object),
     ("scores", float),
     ("boxes2d", float, 4),

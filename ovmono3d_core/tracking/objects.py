@@ -24,7 +24,7 @@ _OBJECT = np.dtype([("id", int), ("box", BOX), ("evidence", evidence.EVIDENCE), 
 
 
 class Objects:
-    """Everything is in the present camera's frame. `rows` also holds those that are not yet, or no longer, shown."""
+    """All in the present camera's frame. `rows` also holds those that are not yet, or no longer, shown."""
 
     def __init__(self) -> None:
         self.tracker = Tracker()
@@ -89,7 +89,7 @@ class Objects:
         self._is_first = False
 
     def _match(self, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The detections, with the label that each one's object has mostly had, and the ids of those objects."""
+        """The detections, each under the label that its object has mostly had, and those objects' ids."""
         old, ids = self.rows, np.zeros(len(found), int)
         overlaps = box_iou(old["box"]["tight_boxes2d"], found["tight_boxes2d"])
         before, rows = best_pairs(overlaps - _least_overlaps(old["box"], found))
@@ -110,7 +110,7 @@ class Objects:
         pixels: np.ndarray,
         depths: Depths | None,
     ) -> None:
-        """Fuse three ranges: the detector's, the triangulated one, and that which `rows` were `followed` to."""
+        """Fuse three ranges: the detector's, the triangulated one, and the one that `rows` had so far."""
         boxes = new["box"]
         measured = measure(boxes, frame.camera, pixels, depths)
         kept_shifts, kept = np.zeros(len(new)), np.full(len(new), np.inf)
@@ -160,7 +160,7 @@ def _fused(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean of two estimates, and its variance. An infinite variance is no estimate.
 
-    Where they are `correlated`, as two triangulations of the same points are, this is covariance intersection.
+    Where they are `correlated`, as two triangulations of one object are, this is covariance intersection.
     """
     a_information, b_information = 1 / a_variances, 1 / b_variances
     total = a_information + b_information + 1e-300

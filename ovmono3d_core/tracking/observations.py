@@ -59,7 +59,7 @@ def _partly_hidden(boxes: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     Such a box holds only the visible part, so its centre slides over the object as the camera moves,
     which looks like parallax.
     """
-    left, top, right, bottom = boxes.T[..., None]
-    margin, middle = _TOUCHING * (right - left), (top + bottom) / 2
-    beside = (left.T < right + margin) & (right.T > left - margin)
-    return (beside & (top.T < middle) & (bottom.T > middle) & (ranges < ranges[:, None])).any(axis=1)
+    left, top, right, bottom = boxes.T
+    margin, middle = _TOUCHING * (right - left), (top + bottom)[:, None] / 2
+    beside = (left < (right + margin)[:, None]) & (right > (left - margin)[:, None])
+    return (beside & (top < middle) & (bottom > middle) & (ranges < ranges[:, None])).any(axis=1)

@@ -161,7 +161,7 @@ class Tracker:
         return tracks
 
     def _continued(self, tracks: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        # When a cue comes or goes, or the border cuts a box, it jumps by about the change in its stated error.
+        # When a cue comes or goes, or the border cuts a box, it jumps by about the change in its error.
         last, filters = tracks["last"], tracks["filter"]
         range_change = np.maximum(np.abs(1 - last["scale_error"] / seen["scale_error"]) - _STEADY_ERROR, 0)
         old_width, width = (np.sqrt(np.maximum(one["across"].trace(0, 1, 2), 1e-12)) for one in (last, seen))
