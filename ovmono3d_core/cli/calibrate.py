@@ -92,11 +92,12 @@ def run(arguments: argparse.Namespace) -> None:
     options.claim_outputs(arguments, *outputs)
 
     topics = options.read_settings(arguments, TopicSettings)
-    footage = read_footage(source, arguments.frames, topics, known.rectified, not intrinsics.given)
+    footage = read_footage(source, arguments.frames, topics, known, not intrinsics.given)
     if (first := next(footage, None)) is None:
         raise InputError(f"{source} has no frames")
-    rgb, own_camera = first
-    camera = intrinsics.camera(source, rgb) if intrinsics.given else own_camera
+    frame, own_camera = first
+    rgb = frame.rgb
+    camera = intrinsics.camera(frame) if intrinsics.given else own_camera
     parameters: dict[str, Any] = {"mode": "roadside", "prompts": list(_ROAD_USERS), "site_frame": "site"}
     if points:
         guess = centered_camera(rgb.shape[1], rgb.shape[0], _FIRST_FIELD_DEG)
@@ -124,9 +125,14 @@ def run(arguments: argparse.Namespace) -> None:
     parameters |= files.mount_parameters(mount)
     if not is_bag(source) or intrinsics.given or own_camera is None:  # else the driver's CameraInfo serves
         parameters |= {"calibration_file": str(camera_path.resolve()), "rectified": False}
+    if camera.cropped:
+        parameters["cropped"] = True
     parameters |= settings.model_dump(mode="json", include={"region", "sizes"}, exclude_defaults=True)
     write_rgb(grid_path, draw_grid(rgb, camera, transform, marks))
-    files.write_camera_info(camera_path, camera)
+    # Unless its shape tells the two apart, a calibration is read as that of the stored rows.
+    files.write_camera_info(
+        camera_path, camera if frame.orientation.swap else frame.orientation.turn_camera(camera)
+    )
     files.write_site(site_path, mount, transform, evidence)
     files.write_parameters(parameters_path, parameters)
     quoted = shlex.quote(str(parameters_path))

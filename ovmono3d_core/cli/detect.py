@@ -1,12 +1,12 @@
 """`ovmono3d detect`: images, folders and videos in; boxes and pictures out."""
 
 import argparse
-import json
+import logging
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -17,14 +17,23 @@ from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io import results
-from ovmono3d_core.io.drawing import draw_overlay, draw_top_down
-from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_depth, read_rgb, write_rgb
+from ovmono3d_core.io.background import WriteBehind, read_ahead
+from ovmono3d_core.io.drawing import draw_overlay, draw_top_down, track_captions
+from ovmono3d_core.io.frames import Clip, clip_of, files_in, is_video
+from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_depth, write_rgb
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch, site_from_camera
-from ovmono3d_core.io.video import VIDEO_SUFFIXES, VideoWriter, read_video, video_length
+from ovmono3d_core.io.outputs import atomic_output
+from ovmono3d_core.io.video import Frame, Video
+from ovmono3d_core.io.video_writer import VideoWriter
+from ovmono3d_core.modes import MODES
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
+from ovmono3d_core.stream import StreamSettings
+from ovmono3d_core.tracking import Tracks
 
-_UNDECLARED_FRAME_RATE = 30
+Places = dict[Path, Path]  # where each input file's picture goes
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,129 +47,215 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top-down", type=Path, help=f"draw the boxes from above, {place}")
     add_params_file(parser)
     options.add_overwrite(parser)
+    options.add_fps(parser)
     Intrinsics.add_arguments(parser)
     options.add_settings(parser, DetectorSettings, "detector")
+    options.add_settings(parser, FrameSettings, "tracking", ["track"])
+    options.add_settings(parser, StreamSettings, "with --track")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    apply_params_file(arguments, DetectorSettings, CameraSettings, FrameSettings)
-    site = options.read_settings(arguments, FrameSettings)
-    settings, intrinsics = options.read_settings(arguments, DetectorSettings), Intrinsics(arguments)
-    if not settings.prompts:
-        raise InputError('name what to find, for example --prompts "chair, table"')
-    require_pitch(settings, options.read_settings(arguments, CameraSettings), FrameSettings())
-    sources = _sources(arguments.inputs)
-    if arguments.depth and (len(sources) > 1 or _is_video(sources[0])):
-        raise InputError("--depth goes with a single image")
-    depth = read_depth(arguments.depth) if arguments.depth else None
-    overlays, top_downs = (
-        _destinations(sources, arguments.overlay),
-        _destinations(sources, arguments.top_down),
-    )
-    _refuse_clashes(sources, [*overlays, *top_downs, arguments.json])
-    options.claim_outputs(arguments, arguments.json, *overlays, *top_downs)
+    apply_params_file(arguments, DetectorSettings, CameraSettings, FrameSettings, StreamSettings)
+    job = _Job(arguments)
+    with ExitStack() as outputs:
+        if arguments.json:
+            scratch = outputs.enter_context(atomic_output(arguments.json))
+            job.json = results.JsonList(outputs.enter_context(scratch.open("w")))
+        status = job.run(Detector(**dict(job.settings)))
+        if job.json:
+            job.json.finish()
+            if not job.frames and scratch.is_file():
+                scratch.unlink()
+    if job.json and job.frames:
+        print(f"Wrote {job.json.count} objects to {arguments.json}")
+    return status
 
-    detector = Detector(**dict(settings))
-    records: list[dict[str, Any]] = []
-    failures = 0
-    progress = tqdm(total=len(sources), unit="frame", leave=False, disable=None)
 
-    def process(source: Path, overlay: Path | None, top_down: Path | None) -> None:
-        with ExitStack() as open_videos:
-            write_overlay, write_top_down = (
-                _writer(source, path, open_videos) for path in (overlay, top_down)
-            )
-            for place, rgb in _frames(source, progress):
-                camera = intrinsics.camera(source, rgb)
-                found = detector(rgb, camera, depth)
-                rows = results.records(found, **place, intrinsics_guessed=intrinsics.guessed)
-                if settings.mode == "roadside" or site.site_frame:
-                    _add_site_poses(rows, found.transformed(site_from_camera(camera, site)))
-                records.extend(rows)
-                if not arguments.json:
-                    progress.write(f"{' '.join(map(str, place.values()))}\n{results.describe(found)}")
-                if write_overlay:
-                    write_overlay(draw_overlay(rgb, camera, found))
-                if write_top_down:
-                    write_top_down(draw_top_down(camera, found))
+class _Result(NamedTuple):
+    frame: Frame
+    camera: Camera
+    found: Detections  # in the optical frame
+    tracks: Tracks | None  # likewise
+    site: np.ndarray | None  # site_from_camera
+
+
+class _Job:
+    """One run of the command. Making it checks all that can be checked before any work."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.settings = options.read_settings(arguments, DetectorSettings)
+        self._site = options.read_settings(arguments, FrameSettings)
+        self._tracking = options.read_settings(arguments, StreamSettings)
+        self._intrinsics, self._fps = Intrinsics(arguments), arguments.fps
+        if not self.settings.prompts:
+            raise InputError('name what to find, for example --prompts "chair, table"')
+        require_pitch(self.settings, self._intrinsics.settings, FrameSettings())
+        self._groups = _groups(arguments.inputs)
+        sources = [path for group in self._groups for path in group]
+        if arguments.depth and (len(sources) > 1 or is_video(sources[0])):
+            raise InputError("--depth goes with a single image")
+        self._depth = arguments.depth and read_depth(arguments.depth, self._intrinsics.settings.depth_unit)
+        self._overlays = _destinations(self._groups, arguments.overlay)
+        self._top_downs = _destinations(self._groups, arguments.top_down)
+        outputs = [*_files(self._overlays), *_files(self._top_downs), arguments.json]
+        _refuse_clashes([*sources, arguments.depth, arguments.params_file], outputs)
+        options.claim_outputs(arguments, *outputs)
+        self.json: results.JsonList | None = None
+        self.frames = self._failures = 0
+
+    def run(self, detector: Detector) -> int:
+        """The exit status. What was found is kept, even on Ctrl-C."""
+        with tqdm(total=sum(map(len, self._groups)), unit="frame", leave=False, disable=None) as progress:
+            for paths in self._groups:
+                try:
+                    clip = clip_of(paths, self._intrinsics.settings, self._fps)
+                    progress.total += clip.length - len(paths)
+                    self._process(detector, clip, paths[0], progress)
+                    self._report(*clip.problems)
+                except InputError as error:
+                    self._report(str(error))
+                except KeyboardInterrupt:
+                    return 130
+        return 1 if self._failures else 0
+
+    def _report(self, *problems: str) -> None:
+        for problem in problems:
+            tqdm.write(f"ovmono3d: {problem}", file=sys.stderr)
+            self._failures += 1
+
+    def _process(self, detector: Detector, clip: Clip, first: Path, progress: tqdm) -> None:
+        stream = detector.stream(**dict(self._tracking)) if self._site.track else None
+        if stream and not isinstance(clip, Video) and not clip.timed and clip.length > 1:
+            log.warning("%s does not say when its frames were taken; for velocities give --fps", clip.path)
+        with ExitStack() as stack:
+            writers = [_writer(places, first, clip, stack) for places in (self._overlays, self._top_downs)]
+            write = stack.enter_context(WriteBehind())
+            for frame in stack.enter_context(closing(read_ahead(clip.read()))):
+                try:
+                    camera = self._intrinsics.camera(frame)
+                except InputError as error:
+                    if isinstance(clip, Video):
+                        raise
+                    self._report(str(error))
+                    continue
+                fixed = MODES[self.settings.mode].fixed_camera or self._site.site_frame
+                site = site_from_camera(camera, self._site) if fixed else None
+                depth, tracks = self._depth_of(frame), None
+                if stream:
+                    seconds = frame.number / clip.rate if frame.seconds is None else frame.seconds
+                    tracks = stream(frame.rgb, camera, seconds, site, depth)
+                    tracks = tracks if site is None else tracks.transformed(np.linalg.inv(site))
+                found = detector(frame.rgb, camera, depth) if tracks is None else tracks.detections
+                write(self._write, _Result(frame, camera, found, tracks, site), *writers)
+                self.frames += 1
                 progress.update()
 
-    try:
-        for job in zip(sources, overlays, top_downs, strict=True):
-            try:
-                process(*job)
-            except InputError as error:
-                progress.write(f"ovmono3d: {error}", file=sys.stderr)
-                failures += 1
-    finally:  # what was found is kept, even on Ctrl-C
-        progress.close()
-        if arguments.json and (records or failures < len(sources)):
-            arguments.json.write_text("[" + ",\n ".join(map(json.dumps, records)) + "]\n")
-            print(f"Wrote {len(records)} objects to {arguments.json}")
-    return 1 if failures else 0
+    def _depth_of(self, frame: Frame) -> np.ndarray | None:
+        """Depth is stored as its picture is, unless its shape says that it was turned already."""
+        if self._depth is None:
+            return None
+        upright = np.diff(self._depth.shape) * np.diff(frame.rgb.shape[:2]) > 0
+        return self._depth if frame.orientation.swap and upright else frame.orientation.turn(self._depth)
+
+    def _write(self, result: _Result, write_overlay: Any, write_top_down: Any) -> None:
+        frame, camera, found, tracks, _ = result
+        place: dict[str, Any] = {"image": str(frame.path)}
+        if is_video(frame.path) or tracks is not None:
+            place |= {"frame": frame.number, "seconds": frame.seconds and round(frame.seconds, 6)}
+        captions = None if tracks is None else track_captions(tracks, frame.seconds is not None)
+        if self.json:
+            self.json.extend(_records(result, **place, intrinsics_guessed=self._intrinsics.guessed))
+        else:
+            heading = " ".join(str(value) for value in place.values() if value is not None)
+            tqdm.write(f"{heading}\n{results.describe(found, captions)}")
+        if write_overlay:
+            write_overlay(frame, draw_overlay(frame.rgb, camera, found, captions=captions))
+        if write_top_down:
+            write_top_down(frame, draw_top_down(camera, found))
 
 
-def _add_site_poses(rows: list[dict[str, Any]], placed: Detections) -> None:
-    for row, center, rotation in zip(rows, placed.centers, placed.rotations, strict=True):
-        row["site_center"] = center.tolist()
-        row["site_heading_deg"] = float(np.degrees(np.arctan2(rotation[1, 0], rotation[0, 0])))
+def _records(result: _Result, **source: Any) -> list[dict[str, Any]]:
+    frame, _, found, tracks, site = result
+    columns: dict[str, Any] = {}
+    if site is not None:
+        placed = found.transformed(site)
+        columns["site_center"] = placed.centers
+        columns["site_heading_deg"] = np.degrees(
+            np.arctan2(placed.rotations[:, 1, 0], placed.rotations[:, 0, 0])
+        )
+    if tracks is not None:
+        columns["id"] = tracks.ids
+        if frame.seconds is not None:
+            columns |= {"velocity": tracks.velocities, "velocity_covariance": tracks.velocity_covariances}
+            if site is not None:
+                columns["site_velocity"] = tracks.velocities @ site[:3, :3].T
+    rows = results.records(found, **source)
+    for name, values in columns.items():
+        for row, value in zip(rows, np.asarray(values).tolist(), strict=True):
+            row[name] = value
+    return rows
 
 
-def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
-
-
-def _sources(inputs: list[Path]) -> list[Path]:
-    sources = []
+def _groups(inputs: list[Path]) -> list[list[Path]]:
+    """Each video alone; the pictures of each folder together; and those named one by one together."""
+    groups, loose = [], list[Path]()
     for path in inputs:
         if not path.exists():
             raise InputError(f"{path} does not exist")
-        if not path.is_dir():
-            sources.append(path)
-            continue
-        inside = [
-            file
-            for file in sorted(path.iterdir())
-            if file.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES and not file.name.startswith(".")
-        ]
-        if not inside:
-            raise InputError(f"{path} holds no images or videos")
-        sources += inside
-    return sources
+        if path.is_dir():
+            if not (inside := files_in(path)):
+                raise InputError(f"{path} holds no images or videos")
+            groups += [
+                [file for file in inside if not is_video(file)],
+                *([file] for file in inside if is_video(file)),
+            ]
+        elif is_video(path):
+            groups.append([path])
+        else:
+            groups += [] if loose else [loose]
+            loose.append(path)
+    return list(filter(None, groups))
 
 
-def _destinations(sources: list[Path], place: Path | None) -> list[Path | None]:
+def _destinations(groups: list[list[Path]], place: Path | None) -> Places:
     if place is None:
-        return [None] * len(sources)
-    if place.is_dir() or place.suffix.lower() not in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
-        return [place / (f"{source.stem}.mp4" if _is_video(source) else source.name) for source in sources]
-    if len(sources) > 1 or _is_video(place) != _is_video(sources[0]):
+        return {}
+    sources = [path for group in groups for path in group]
+    if place.is_dir() or not (is_video(place) or place.suffix.lower() in IMAGE_SUFFIXES):
+        return {source: place / _drawn_name(source) for source in sources}
+    if len(groups) > 1 or not (is_video(place) or (len(sources) == 1 and not is_video(sources[0]))):
         raise InputError(f"{place} cannot hold the pictures of these inputs; name a folder")
-    return [place]
+    return dict.fromkeys(sources, place)
 
 
-def _refuse_clashes(sources: list[Path], outputs: list[Path | None]) -> None:
-    taken = {source.resolve() for source in sources}
+def _drawn_name(source: Path) -> str:
+    if is_video(source):
+        return f"{source.stem}.mp4"
+    return source.name if source.suffix.lower() in IMAGE_SUFFIXES else f"{source.name}.png"
+
+
+def _files(places: Places) -> list[Path]:
+    """Only the frames of one folder may share a file, which is then a video."""
+    shared = (
+        len(set(places.values())) == 1 and not any(map(is_video, places)) and is_video(min(places.values()))
+    )
+    return list(places.values())[: 1 if shared else None]
+
+
+def _refuse_clashes(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in filter(None, inputs)}
     for path in filter(None, outputs):
         if path.resolve() in taken:
             raise InputError(f"{path} would be written over an input or another output")
         taken.add(path.resolve())
 
 
-def _frames(source: Path, progress: tqdm) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-    if not _is_video(source):
-        yield {"image": str(source)}, read_rgb(source)
-        return
-    progress.total += video_length(source)[0] - 1
-    for index, (seconds, rgb) in enumerate(read_video(source)):
-        yield {"image": str(source), "frame": index, "seconds": round(seconds, 6)}, rgb
-
-
-def _writer(source: Path, path: Path | None, open_videos: ExitStack) -> Any:
-    if path is None:
+def _writer(
+    places: Places, first: Path, clip: Clip, stack: ExitStack
+) -> Callable[[Frame, np.ndarray], None] | None:
+    if not places:
         return None
-    if not _is_video(source):
-        return lambda rgb: write_rgb(path, rgb)
-    return open_videos.enter_context(
-        VideoWriter(path, video_length(source)[1] or _UNDECLARED_FRAME_RATE)
-    ).write
+    if not is_video(places[first]):
+        return lambda frame, rgb: write_rgb(places[frame.path], rgb)
+    video = stack.enter_context(VideoWriter(places[first], clip.rate))
+    return lambda frame, rgb: video.write(rgb, frame.seconds)

@@ -2,14 +2,15 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 import numpy as np
 
 from ovmono3d_core.cli import options
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.geometry.intrinsics import check_intrinsics
 from ovmono3d_core.io.messages.camera_info import camera_from_info, read_calibration
+from ovmono3d_core.io.video import Frame
 from ovmono3d_core.settings import CameraSettings
 
 _GUESSED_FIELD_DEG, _WIDEST_FIELD_DEG = 65, 150
@@ -31,10 +32,12 @@ def _field_of_view(text: str) -> float:
     return float(text)
 
 
-def centered_camera(width: int, height: int, field_deg: float) -> Camera:
+def centered_camera(width: int, height: int, field_deg: float, pixel_aspect: float = 1.0) -> Camera:
     """An ideal lens with this field of view along the picture's long side."""
-    focal = max(width, height) / 2 / np.tan(np.radians(field_deg / 2))
-    return Camera(np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]]), width, height)
+    focal = max(width * pixel_aspect, height) / 2 / np.tan(np.radians(field_deg / 2))
+    return Camera(
+        np.array([[focal / pixel_aspect, 0, width / 2], [0, focal, height / 2], [0, 0, 1]]), width, height
+    )
 
 
 class Intrinsics:
@@ -57,44 +60,69 @@ class Intrinsics:
         options.add_settings(parser, CameraSettings, "camera")
 
     def __init__(self, arguments: argparse.Namespace, required: bool = True) -> None:
-        self._settings = options.read_settings(arguments, CameraSettings)
+        self.settings = options.read_settings(arguments, CameraSettings)
         self._matrix, self.guessed = arguments.intrinsics, arguments.guess_intrinsics
         self._field = _GUESSED_FIELD_DEG if self.guessed else arguments.fov_deg
-        ways = self._matrix is not None, arguments.fov_deg, self.guessed, self._settings.calibration_file
+        ways = self._matrix is not None, arguments.fov_deg, self.guessed, self.settings.calibration_file
         self.given = any(ways)
         if sum(map(bool, ways)) > 1 or (required and not self.given):
             raise InputError(
                 "metric boxes need the camera: give one of --intrinsics FX,FY,CX,CY, "
-                "--calibration-file YAML"
+                "--calibration-file FILE"
                 + (", --fov-deg and --guess-intrinsics" if required else " and --fov-deg")
             )
         if self._matrix is not None:
             Camera(self._matrix, 1, 1)  # refuse it now, and not once for each image
-        if self._settings.calibration_file:
-            self._calibration = read_calibration(self._settings.calibration_file)
+        if self.settings.calibration_file:
+            self._calibration = read_calibration(self.settings.calibration_file)
         if self.guessed:
             log.warning("The intrinsics are a guess: distances are off by as much as the focal length is")
         self._first_size: np.ndarray | None = None
 
-    def camera(self, source: Path, rgb: np.ndarray) -> Camera:
+    def camera(self, frame: Frame) -> Camera:
+        """The mounted camera of the frame's pixels."""
         try:
-            camera = self._unmounted(rgb.shape[1], rgb.shape[0])
+            camera = self._unmounted(frame)
         except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-        settings = self._settings
+            raise InputError(f"{frame.path}: {error}") from None
+        settings = self.settings
         return camera.mounted(settings.camera_height, settings.camera_pitch_deg, settings.camera_roll_deg)
 
-    def _unmounted(self, width: int, height: int) -> Camera:
-        if self._settings.calibration_file:
-            return camera_from_info(self._calibration, width, height, bool(self._settings.rectified))
+    def _unmounted(self, frame: Frame) -> Camera:
+        shown = np.array(frame.rgb.shape[1::-1])
+        stored = shown[::-1] if frame.orientation.swap else shown
         if self._field:
-            return centered_camera(width, height, self._field)
-        size, center = np.array([width, height]), self._matrix[:2, 2]
-        if not ((center >= 0) & (center <= size)).all():
-            raise InputError(f"the image is {width}x{height}, so CX,CY of {center.tolist()} are not its own")
-        self._first_size = size if self._first_size is None else self._first_size
-        if np.abs(size / self._first_size - 1).max() > _SIZE_TOLERANCE:
-            raise InputError(
-                f"the image is {width}x{height}, unlike the first; --intrinsics fits only one size"
+            aspect = frame.pixel_aspect ** (-1 if frame.orientation.swap else 1)
+            return centered_camera(shown[0], shown[1], self._field, aspect)
+        # A calibration is of the stored rows, unless its shape says that it was made on turned pictures.
+        if self._misfit(shown) < self._misfit(stored):
+            return self._calibrated(shown)
+        return frame.orientation.turn_camera(self._calibrated(stored))
+
+    def _misfit(self, size: np.ndarray) -> float:
+        if self._matrix is not None:
+            across, down = self._matrix[:2, 2]
+        else:
+            info = self._calibration
+            across, down = (
+                (info.roi.width or info.width, info.roi.height or info.height)
+                if info.width
+                else info.k[[2, 5]]
             )
-        return Camera(self._matrix, width, height)
+        return float(abs(np.arctan2(down, across) - np.arctan2(size[1], size[0])))
+
+    def _calibrated(self, size: np.ndarray) -> Camera:
+        (width, height), settings = size.tolist(), self.settings
+        if self._matrix is None:
+            camera = camera_from_info(
+                self._calibration, width, height, bool(settings.rectified), settings.cropped
+            )
+        else:
+            check_intrinsics(camera := Camera(self._matrix, width, height, cropped=settings.cropped))
+        if self._matrix is not None or not self._calibration.width:
+            self._first_size = size if self._first_size is None else self._first_size
+            if np.abs(size / self._first_size - 1).max() > _SIZE_TOLERANCE:
+                raise InputError(
+                    f"the image is {width}x{height}, unlike the first; these intrinsics fit only one size"
+                )
+        return camera

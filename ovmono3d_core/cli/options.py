@@ -52,6 +52,18 @@ def read_settings(arguments: argparse.Namespace, kind: type[SettingsT]) -> Setti
     return kind(**{name: dict(value) if isinstance(value, list) else value for name, value in given.items()})
 
 
+def _rate(text: str) -> float:
+    if not 0.001 <= float(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"expected frames a second, got {text!r}")
+    return float(text)
+
+
+def add_fps(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fps", type=_rate, help="the rate of a folder's frames, unless their names are Unix times"
+    )
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace outputs that already exist")
 
@@ -59,7 +71,9 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
 def claim_outputs(arguments: argparse.Namespace, *paths: Path | None) -> None:
     """Refuse, before any work, to overwrite unasked; make the folders that the outputs go in."""
     for path in filter(None, paths):
-        holds_something = path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size)
+        holds_something = path.exists() and (
+            any(path.iterdir()) if path.is_dir() else path.is_file() and path.stat().st_size
+        )
         if holds_something and not arguments.overwrite:
             raise InputError(f"{path} already exists; choose another name or pass --overwrite")
         path.parent.mkdir(parents=True, exist_ok=True)

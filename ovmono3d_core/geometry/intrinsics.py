@@ -30,7 +30,7 @@ def check_intrinsics(camera: Camera, cropped: bool = False) -> str:
     Raises:
         InputError: They are impossible.
     """
-    cropped = cropped or getattr(camera, "cropped", False)
+    cropped = cropped or camera.cropped
     return _judge(tuple(camera.K.flat), camera.width, camera.height, camera.distortion, cropped)
 
 

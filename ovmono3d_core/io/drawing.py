@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -13,6 +14,9 @@ from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import EDGES
 from ovmono3d_core.geometry.ground import UPRIGHT, level_axes
 
+if TYPE_CHECKING:
+    from ovmono3d_core.tracking import Tracks
+
 Colour = tuple[int, int, int]
 # Told apart at a glance, and light enough to carry black text.
 _PALETTE = (
@@ -22,6 +26,8 @@ _PALETTE = (
 _SEED = 227  # one under which the commonest prompts of roads, rooms and warehouses do not share colours
 _GRID: Colour = (70, 74, 82)
 _CHI2_95_IN_A_PLANE = 5.991
+# The places that a caption may move to, in its own widths and heights.
+_CAPTION_SHIFTS = np.array([(x, y) for x in (0, -0.5, 0.5, -1, 1) for y in range(-8, 9)])
 
 
 def label_colour(label: str) -> Colour:
@@ -37,7 +43,15 @@ def draw_overlay(
     colour: Colour | None = None,
     captions: Sequence[str] | None = None,
 ) -> np.ndarray:
-    """A copy of the image with each cuboid, its thin 2D box and a caption (label, score and range)."""
+    """A copy of the image with each cuboid, its thin 2D box and a caption.
+
+    Args:
+        rgb: HxWx3 uint8.
+        camera: The image's camera.
+        found: Boxes in the optical frame.
+        colour: One colour for all, in place of each label's own.
+        captions: One for each box, in place of its label, score and range.
+    """
     canvas = np.array(rgb)
     weight = max(1, round(max(rgb.shape[:2]) / 500))
     ranges = np.linalg.norm(found.centers, axis=1)
@@ -48,14 +62,21 @@ def draw_overlay(
         x1, y1, x2, y2 = found.boxes2d[row].round().astype(int).tolist()
         cv2.rectangle(canvas, (x1, y1), (x2, y2), [channel // 2 for channel in colours[row]], 1)
         for edge in edges[row]:
-            _polyline(canvas, edge[np.isfinite(edge).all(axis=1)], colours[row], weight)
+            polyline(canvas, edge[np.isfinite(edge).all(axis=1)], colours[row], weight)
     if captions is None:
         captions = [
             f"{a} {b:.2f}, {c:.1f} m" for a, b, c in zip(found.labels, found.scores, ranges, strict=True)
         ]
-    for row in farthest_first:
-        _caption(canvas, captions[row], found.boxes2d[row, :2], colours[row], 9 + 3 * weight)
+    tags = Captions(canvas)
+    for row in farthest_first[::-1]:
+        tags.add(captions[row], found.boxes2d[row, :2], colours[row], 9 + 3 * weight)
     return canvas
+
+
+def track_captions(tracks: "Tracks", with_speeds: bool = True) -> list[str]:
+    """Each track's label, id and speed."""
+    rows = zip(tracks.detections.labels, tracks.ids, np.linalg.norm(tracks.velocities, axis=1), strict=True)
+    return [f"{label} #{number}" + f", {speed:.1f} m/s" * with_speeds for label, number, speed in rows]
 
 
 def draw_top_down(camera: Camera, found: Detections, side: int = 640) -> np.ndarray:
@@ -73,20 +94,23 @@ def draw_top_down(camera: Camera, found: Detections, side: int = 640) -> np.ndar
     turn = np.linspace(0, 2 * np.pi, 121)
     circle = np.column_stack([np.cos(turn), np.sin(turn)])
     for radius in step * np.arange(1, 9):
-        _polyline(canvas, origin + circle * radius * scale, _GRID)
-        _caption(canvas, f"{radius:g} m", origin - (0, radius * scale), (150, 154, 162), 11)
+        polyline(canvas, origin + circle * radius * scale, _GRID)
     for ray in camera.rays(np.array([[0, camera.K[1, 2]], [camera.width, camera.K[1, 2]]])):
-        _polyline(canvas, origin + np.outer([0, 2 * side], flatten @ ray), _GRID)
+        polyline(canvas, origin + np.outer([0, 2 * side], flatten @ ray), _GRID)
 
     for row, label in enumerate(found.labels):
         colour = label_colour(label)
-        spread = np.linalg.cholesky(flatten @ found.covariances[row] @ flatten.T + 1e-12 * np.eye(2))
-        ellipse = flatten @ found.centers[row] + np.sqrt(_CHI2_95_IN_A_PLANE) * circle @ spread.T
-        _polyline(canvas, origin + ellipse * scale, [channel // 2 for channel in colour])
+        root = np.linalg.cholesky(flatten @ found.covariances[row] @ flatten.T + 1e-12 * np.eye(2))
+        ellipse = flatten @ found.centers[row] + np.sqrt(_CHI2_95_IN_A_PLANE) * circle @ root.T
+        polyline(canvas, origin + ellipse * scale, [channel // 2 for channel in colour])
         footprint = origin + footprints[row] * scale
         for edge in footprint[EDGES]:
-            _polyline(canvas, edge, colour, 2)
-        _caption(canvas, label, footprint.min(axis=0), colour, 12)
+            polyline(canvas, edge, colour, 2)
+    tags = Captions(canvas)
+    for radius in step * np.arange(1, 9):
+        tags.add(f"{radius:g} m", origin - (0, radius * scale), (150, 154, 162), 11)
+    for label, footprint in zip(found.labels, footprints, strict=True):
+        tags.add(label, origin + footprint.min(axis=0) * scale, label_colour(label), 12)
     return canvas
 
 
@@ -106,7 +130,7 @@ def _edge_pixels(camera: Camera, corners: np.ndarray) -> np.ndarray:
     return pixels
 
 
-def _polyline(canvas: np.ndarray, points: np.ndarray, colour: Sequence[int], weight: int = 1) -> None:
+def polyline(canvas: np.ndarray, points: np.ndarray, colour: Sequence[int], weight: int = 1) -> None:
     sixteenths = (np.clip(points, -1e5, 1e5) * 16).astype(np.int32)
     cv2.polylines(canvas, [sixteenths], False, colour, weight, cv2.LINE_AA, 4)
 
@@ -118,15 +142,41 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
 
 
-def _caption(canvas: np.ndarray, text: str, bottom_left: np.ndarray, colour: Colour, size: int) -> None:
-    if not text:
-        return
+@lru_cache(maxsize=1024)
+def _tag(text: str, colour: Colour, size: int) -> np.ndarray:
     tag = Image.new("RGB", (int(_font(size).getlength(text)) + 4, round(1.3 * size)), colour)
     ImageDraw.Draw(tag).text((2, 0), text, (0, 0, 0), _font(size))
-    pixels = np.asarray(tag)[: canvas.shape[0], : canvas.shape[1]]
-    height, width = pixels.shape[:2]
-    if bottom_left[1] < 0:
-        return
-    x = int(np.clip(bottom_left[0], 0, canvas.shape[1] - width))
-    y = int(np.clip(bottom_left[1] - height, 0, canvas.shape[0] - height))
-    canvas[y : y + height, x : x + width] = pixels
+    return np.asarray(tag)
+
+
+class Captions:
+    """Draws captions on `canvas` so that none covers another. The first added get the best places."""
+
+    def __init__(self, canvas: np.ndarray) -> None:
+        self._canvas, self.taken = canvas, np.empty((0, 4), int)
+
+    def add(self, text: str, bottom_left: np.ndarray, colour: Colour, size: int) -> None:
+        """At the free place nearest `bottom_left`, with a line to it. With none near, it is left out."""
+        if not text or not bottom_left[1] >= 0:
+            return
+        pixels = _tag(text, colour, size)[: self._canvas.shape[0], : self._canvas.shape[1]]
+        extent, limits = np.array(pixels.shape[1::-1]), np.array(self._canvas.shape[1::-1])
+        wanted = np.clip(bottom_left - (0, extent[1]), 0, limits - extent).astype(int)
+        corners = (wanted + _CAPTION_SHIFTS * (extent + 1)).clip(0, limits - extent).astype(int)[:, None]
+        covers = ((corners < self.taken[:, 2:]) & (corners + extent > self.taken[:, :2])).all(axis=2)
+        if not len(free := corners[~covers.any(axis=1), 0]):
+            return
+        corner = free[np.linalg.norm(free - wanted, axis=1).argmin()]
+        if (corner != wanted).any():
+            self._lead(np.clip(bottom_left, corner, corner + extent), bottom_left, colour)
+        self._canvas[corner[1] : corner[1] + extent[1], corner[0] : corner[0] + extent[0]] = pixels
+        self.taken = np.vstack([self.taken, [*corner, *corner + extent]])
+
+    def _lead(self, start: np.ndarray, end: np.ndarray, colour: Colour) -> None:
+        """A line that passes behind the captions so far."""
+        points = np.linspace(start, end, int(np.abs(end - start).max().clip(1, 2000)) + 1).round().astype(int)
+        covered = (points[:, None] >= self.taken[:, :2]) & (points[:, None] < self.taken[:, 2:])
+        hidden = np.any(np.all(covered, axis=2), axis=1)
+        inside = ((points >= 0) & (points < self._canvas.shape[1::-1])).all(axis=1)
+        x, y = points[inside & ~hidden].T
+        self._canvas[y, x] = colour

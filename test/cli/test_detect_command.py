@@ -1,4 +1,6 @@
 import json
+import resource
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,9 +8,13 @@ from PIL import Image
 
 from ovmono3d_core import samples
 from ovmono3d_core.cli import demo, detect
+from ovmono3d_core.cli.intrinsics import centered_camera
 from ovmono3d_core.cli.main import main
-from ovmono3d_core.io.images import read_rgb
-from ovmono3d_core.io.video import VideoWriter, read_video
+from ovmono3d_core.io.frames import open_clip
+from ovmono3d_core.io.images import read_rgb, write_rgb
+from ovmono3d_core.io.video import Video
+from ovmono3d_core.io.video_writer import VideoWriter
+from ovmono3d_core.settings import CameraSettings
 
 RGB, CAMERA = samples.demo_frame()
 FIND = ["--prompts", "motorcycle", "--intrinsics", "994.978,994.978,311.193,254.877"]
@@ -61,7 +67,7 @@ def test_a_video_gives_boxes_for_each_frame_and_a_video(run, tmp_path):
     )
     records = json.loads((tmp_path / "out.json").read_text())
     assert {(record["frame"], record["seconds"]) for record in records} == {(0, 0), (2, 0.2)}
-    assert len(list(read_video(tmp_path / "out.mp4"))) == 3
+    assert len(list(Video(tmp_path / "out.mp4").read())) == 3
 
 
 @pytest.mark.parametrize(
@@ -111,3 +117,59 @@ def test_a_parameter_file_adds_each_boxs_place_in_the_site(run, tmp_path):
 def test_build_takes_the_settings_of_a_roadside_node(capsys):
     assert main(["build", "--mode=roadside", "--region=900,900 1900,900 1900,1000"]) == 0
     assert "Ready to run offline" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("source", ["in.mp4", "frames"])
+def test_tracking_gives_lasting_ids_and_velocities(run, detector, tmp_path, source):
+    with VideoWriter(tmp_path / "in.mp4", 10) as video:
+        for number in range(4):
+            video.write(moved := np.roll(RGB, 25 * number - 50, axis=1))
+            write_rgb(tmp_path / f"frames/{8 + number}.jpg", moved)
+    (tmp_path / "node.yaml").write_text("/**: {ros__parameters: {track: true}}")
+    how = ["--track"] if source == "in.mp4" else ["--params-file", "node.yaml", "--fps", 10]
+    assert run("detect", source, *FIND, *how, "--json", "out.json", "--overlay", "out.mp4") == 0
+    records = [record for record in json.loads((tmp_path / "out.json").read_text()) if record["id"] == 1]
+    assert [(record["frame"], record["seconds"]) for record in records] == [(n, n / 10) for n in range(4)]
+    stream = detector.stream()
+    frames = open_clip(tmp_path / source, CameraSettings(), 10).read()
+    tracks = [
+        stream(frame.rgb, replace(CAMERA, width=frame.rgb.shape[1]), frame.seconds) for frame in frames
+    ][-1]
+    assert records[-1]["velocity"] == pytest.approx(tracks.velocities[tracks.ids.index(1)])
+    assert records[-1]["velocity"][0] > 0
+    assert len(list(Video(tmp_path / "out.mp4").read())) == 4
+
+
+@pytest.mark.parametrize("calibrated_on", ["the sensor", "turned pictures", "nothing"])
+def test_a_sideways_photo_gives_the_boxes_of_an_upright_one(run, detector, tmp_path, calibrated_on):
+    (stored := Image.fromarray(np.rot90(RGB))).getexif()[274] = 6
+    stored.save(tmp_path / "phone.png", exif=stored.getexif())
+    lens, camera = FIND[2:], CAMERA
+    if calibrated_on == "the sensor":
+        lens = ["--intrinsics", f"994.978,994.978,254.877,{740 - 311.193}"]
+    elif calibrated_on == "nothing":
+        lens, camera = ["--fov-deg", 40], centered_camera(741, 500, 40)
+    assert run("detect", "phone.png", *FIND[:2], *lens, "--json", "out.json") == 0
+    record = json.loads((tmp_path / "out.json").read_text())[0]
+    assert record["center"] == pytest.approx(detector(RGB, camera).centers[0], abs=1e-3)
+
+
+def test_no_picture_is_left_out_without_a_word(run, tmp_path, capsys, caplog):
+    write_rgb(tmp_path / "in/a.jfif", RGB)
+    write_rgb(tmp_path / "in/more/b.jpg", RGB)
+    (tmp_path / "in/IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert run("detect", "in", *FIND) == 1
+    printed = capsys.readouterr()
+    assert "a.jfif" in printed.out and "IMG_1.HEIC" in printed.err and "more/" in caplog.text
+
+
+def test_a_full_disk_leaves_the_old_boxes(run, tmp_path, capsys):
+    (tmp_path / "out.json").write_text("mine")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+    try:
+        status = run("detect", samples.DEMO_IMAGE, *FIND, "--json", "out.json", "--overwrite")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert status == 1 and "cannot write out.json" in capsys.readouterr().err
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.json", "mine")]

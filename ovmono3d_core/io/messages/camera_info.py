@@ -2,21 +2,22 @@
 
 import re
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import yaml
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera, Distortion
+from ovmono3d_core.geometry.intrinsics import check_intrinsics
+from ovmono3d_core.io.calibration import parse_calibration
 from ovmono3d_core.io.messages.types import Make
+from ovmono3d_core.io.text import read_text
 
 _PINHOLE_MODELS = ("plumb_bob", "rational_polynomial", "")
 _FISHEYE_MODELS = ("equidistant", "fisheye")
-_TRANSPORTS = ("compressed",)
+_TRANSPORTS = ("compressed", "compressedDepth", "ffmpeg", "foxglove", "zstd", "h264", "h265", "theora")
 _ASPECT_TOLERANCE = 0.01  # a resized stream's sides are rounded
-_MAX_CALIBRATION_BYTES = 100_000
+_MAX_CALIBRATION_BYTES = 1_000_000
 
 
 def camera_info_topic(image_topic: str) -> str:
@@ -32,48 +33,26 @@ def is_named_rectified(image_topic: str) -> bool:
 
 
 def read_calibration(path: Path | str) -> Any:
-    """The YAML that camera_calibration writes, with the fields of a CameraInfo."""
+    """A calibration file with the fields of a CameraInfo. FILE:NAME picks one camera of several."""
+    file, camera = Path(path).expanduser(), ""
+    if not file.exists() and ":" in file.name:
+        name, _, camera = str(file).rpartition(":")
+        file = Path(name)
+    text = read_text(file, _MAX_CALIBRATION_BYTES)
     try:
-        path = Path(path).expanduser()
-        if path.stat().st_size > _MAX_CALIBRATION_BYTES:
-            raise ValueError(f"it is over {_MAX_CALIBRATION_BYTES:,} bytes")
-        values = yaml.safe_load(path.read_bytes())
-        if not isinstance(values, dict):
-            raise ValueError("it holds no keys")
-        info = SimpleNamespace(
-            width=int(values["image_width"]),
-            height=int(values["image_height"]),
-            k=_matrix(values, "camera_matrix", 9),
-            p=_matrix(values, "projection_matrix", 12) if "projection_matrix" in values else np.zeros(12),
-            d=_matrix(values, "distortion_coefficients", -1),
-            distortion_model=str(values.get("distortion_model", "")),
-            binning_x=int(values.get("binning_x", 0)),
-            binning_y=int(values.get("binning_y", 0)),
-            roi=SimpleNamespace(
-                **{
-                    name: int(values.get("roi", {}).get(name, 0))
-                    for name in ("x_offset", "y_offset", "width", "height")
-                }
-            ),
-        )
-        camera_from_info(info, *_stream_size(info), rectified=False)
-        return info
-    except KeyError as error:
-        raise InputError(f"{path} is not a ROS calibration file: it has no {error}") from None
-    except (OSError, ValueError, TypeError, AttributeError, OverflowError, yaml.YAMLError) as error:
-        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise InputError(f"cannot use the calibration file {path}: {reason}") from None
+        info = parse_calibration(text, camera)
+        size = _stream_size(info) if info.width else np.maximum(2 * info.k[[2, 5]], 1)
+        camera_from_info(info, size[0], size[1], rectified=False, cropped=True)
+    except InputError as error:
+        raise InputError(f"cannot use the calibration file {file}: {error}") from None
+    return info
 
 
-def _matrix(values: dict[str, Any], name: str, count: int) -> np.ndarray:
-    numbers = np.array([float(number) for number in values[name]["data"]])
-    if count not in (-1, len(numbers)):
-        raise ValueError(f"{name} has {len(numbers)} numbers, not {count}")
-    return numbers
+def camera_from_info(info: Any, width: int, height: int, rectified: bool, cropped: bool = False) -> Camera:
+    """The camera of a `width` x `height` image, which may be cut to a ROI, binned or resized.
 
-
-def camera_from_info(info: Any, width: int, height: int, rectified: bool) -> Camera:
-    """The camera of a `width` x `height` image, which may be cropped, binned or resized."""
+    Impossible intrinsics are an `InputError`. `cropped` says that K is already that of a part of an image.
+    """
     k, p, d = (
         np.array(getattr(info, name if hasattr(info, name) else name.upper()), float)  # upper case in ROS 1
         for name in "kpd"
@@ -93,9 +72,17 @@ def camera_from_info(info: Any, width: int, height: int, rectified: bool) -> Cam
                 f"the image is {width}x{height} but the calibration is for {expected_width:g}x"
                 f"{expected_height:g}, another aspect ratio, and no ROI or binning explains it"
             )
+        whole = matrix.copy()
         matrix[:2, 2] -= info.roi.x_offset, info.roi.y_offset
         matrix[:2] *= (scale / (info.binning_x or 1, info.binning_y or 1))[:, None]
-    return Camera(matrix, width, height, distortion=distortion)
+        if (info.roi.width or info.width, info.roi.height or info.height) != (info.width, info.height):
+            check_intrinsics(
+                Camera(whole, info.width, info.height, cropped=cropped)
+            )  # the ROI excuses no more
+            cropped = True
+    camera = Camera(matrix, width, height, distortion=distortion, cropped=cropped)
+    check_intrinsics(camera)
+    return camera
 
 
 def calibration_key(info: Any) -> tuple[Any, ...]:

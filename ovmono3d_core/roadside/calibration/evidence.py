@@ -13,7 +13,7 @@ from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.lift.fusion.outline import Outline
 from ovmono3d_core.lift.size_table import read_table
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 # How much a box's width and height vary at one range and heading. Arms and strides spoil a person's width.
 _SPREADS = {"car": (0.1, 0.08), "person": (0.4, 0.06)}

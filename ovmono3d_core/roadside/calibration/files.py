@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.messages.camera_info import info_message
+from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.roadside.calibration.mount import Mount
 
 SITE_VERSION = 1
@@ -58,4 +59,4 @@ def write_site(path: Path, mount: Mount, site_from_camera: np.ndarray, evidence:
 
 def _write(path: Path, values: dict[str, Any]) -> None:
     text = yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
-    path.write_text(text, encoding="utf-8")
+    write_file(path, text)

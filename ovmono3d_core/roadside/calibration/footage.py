@@ -1,5 +1,6 @@
 """Pictures spread evenly over a clip, a folder, a bag or a dataset."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,45 +15,54 @@ from ovmono3d_core.io.bags.frames import BagFrames, choose_image_topic
 from ovmono3d_core.io.bags.reader import CAMERA_INFO, Bag
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.io.datasets.files import explained
-from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_rgb
+from ovmono3d_core.io.frames import clip_of, files_in, is_video
+from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES
 from ovmono3d_core.io.messages.images import decode_image
 from ovmono3d_core.io.messages.viewpoint import FrameSettings
-from ovmono3d_core.io.video import VIDEO_SUFFIXES, sample_video
+from ovmono3d_core.io.video import Frame
 from ovmono3d_core.settings import CameraSettings
 
 Item = TypeVar("Item")
-Picture = tuple[np.ndarray, Camera | None]  # with its camera, where the source has one
+Picture = tuple[Frame, Camera | None]  # with its camera, where the source has one
+log = logging.getLogger(__name__)
 
 
 def read_footage(
-    path: Path, most: int, topics: TopicSettings, rectified: bool | None, with_camera: bool
+    path: Path, most: int, topics: TopicSettings, settings: CameraSettings, with_camera: bool
 ) -> Iterator[Picture]:
     """Without `with_camera`, or if it has none, a bag's CameraInfo is not read."""
-    suffix = path.suffix.lower()
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if is_bag(path):
-        yield from _from_bag(Bag(path), most, topics, rectified, with_camera)
-    elif suffix in VIDEO_SUFFIXES:
-        yield from ((rgb, None) for rgb in sample_video(path, most))
-    elif images := [path] if suffix in IMAGE_SUFFIXES else _images_in(path):
-        yield from ((read_rgb(image), None) for image in _spread(images, len(images), most))
+        pictures = _from_bag(Bag(path), most, topics, settings, with_camera)
+        yield from ((Frame(rgb, path), camera) for rgb, camera in pictures)
+    elif paths := _pictures_or_video(path):
+        clip = clip_of(paths, settings)
+        yield from ((frame, None) for frame in clip.sample(most))
+        for problem in clip.problems:
+            log.warning("%s", problem)
     else:
         dataset = open_dataset(path)
-        yield from (
-            (frame.load_rgb(), frame.camera) for frame in _spread(dataset.frames, dataset.length, most)
-        )
+        for frame in _evenly(dataset.frames, dataset.length, most):
+            yield Frame(frame.load_rgb(), path), frame.camera
+
+
+def _pictures_or_video(path: Path) -> list[Path]:
+    if path.is_dir():
+        return [file for file in files_in(path) if not is_video(file)]
+    return [path] if is_video(path) or path.suffix.lower() in IMAGE_SUFFIXES + UNREAD_SUFFIXES else []
 
 
 def _from_bag(
-    bag: Bag, most: int, topics: TopicSettings, rectified: bool | None, with_camera: bool
-) -> Iterator[Picture]:
+    bag: Bag, most: int, topics: TopicSettings, settings: CameraSettings, with_camera: bool
+) -> Iterator[tuple[np.ndarray, Camera | None]]:
     topic = choose_image_topic(bag, topics.image_topic)
     if with_camera and _has_intrinsics(bag):
-        shots = BagFrames(bag, topics, CameraSettings(rectified=rectified), FrameSettings())
-        yield from ((shot.rgb(), shot.view.camera) for shot in _spread(shots.read(), shots.length, most))
+        lens = settings.replace(camera_height=None, camera_pitch_deg=None, camera_roll_deg=None)
+        frames = BagFrames(bag, topics, lens, FrameSettings())
+        yield from ((frame.rgb(), frame.view.camera) for frame in _evenly(frames.read(), frames.length, most))
         return
-    for record in _spread(bag.records([topic]), bag.counts[topic], most):
+    for record in _evenly(bag.records([topic]), bag.counts[topic], most):
         with explained(bag.place(record)):
             yield decode_image(bag.message(record)), None
 
@@ -63,10 +73,6 @@ def _has_intrinsics(bag: Bag) -> bool:
     return any((info.k if hasattr(info, "k") else info.K)[0] for info in infos)
 
 
-def _images_in(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in IMAGE_SUFFIXES)
-
-
-def _spread(items: Iterable[Item], length: int, most: int) -> Iterator[Item]:
+def _evenly(items: Iterable[Item], length: int, most: int) -> Iterator[Item]:
     chosen = set(np.linspace(0, length - 1, min(most, length)).round().tolist())
     return islice((item for number, item in enumerate(items) if number in chosen), len(chosen))

@@ -1,6 +1,7 @@
 """A camera's place in a site, and if need be its focal length, from surveyed points on the road."""
 
 import csv
+import re
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -13,7 +14,8 @@ from scipy.optimize import OptimizeResult, least_squares
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import angles_from_up, level_axes, up_from_angles
-from ovmono3d_core.io.datasets.files import explained, finite_numbers
+from ovmono3d_core.io.datasets.files import finite_numbers
+from ovmono3d_core.io.text import read_text
 from ovmono3d_core.roadside.calibration.mount import Mount
 
 _COLUMNS = ("u", "v", "x", "y")
@@ -43,10 +45,7 @@ class Survey(NamedTuple):
 
 def read_ground_points(path: Path) -> GroundPoints:
     """A table with the columns u, v, x and y. Other columns, and a title above it, are passed over."""
-    with explained(f"cannot read {path}"):
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it is over {_MOST_BYTES:,} bytes")
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    lines = read_text(path, _MOST_BYTES).splitlines()
     for (first, line), delimiter in product(enumerate(lines), ",;\t"):
         header = [name.strip('" ').lower() for name in line.split(delimiter)]
         if all(header.count(name) == 1 for name in _COLUMNS):
@@ -60,7 +59,7 @@ def _read_rows(path: Path, lines: list[str], first: int, delimiter: str) -> Grou
     try:
         header = [name.strip().lower() for name in next(reader)]
         for cells in reader:
-            if not "".join(cells).strip() or cells[0].startswith("#"):
+            if not "".join(cells).strip() or _is_comment(cells, header):
                 continue
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise ValueError(f"it has {len(cells)} values for {len(header)} columns")
@@ -82,6 +81,18 @@ def _read_rows(path: Path, lines: list[str], first: int, delimiter: str) -> Grou
             f"{path}: x and y must be metres, not degrees of longitude and latitude or millimetres"
         )
     return GroundPoints(table[:, :2], table[:, 2:], list(rows), path)
+
+
+def _is_comment(cells: list[str], header: list[str]) -> bool:
+    """A row that starts with # is a comment, unless that is a point's name, such as "#1", "# 1" or "#A"."""
+    if not (first := cells[0].lstrip()).startswith("#"):
+        return False
+    wanted = [cells[header.index(name)] for name in _COLUMNS] if len(cells) >= len(header) else [first]
+    return (
+        not any(re.match(r"\s*[-+.\d]", cell) for cell in wanted)
+        or header[0] in _COLUMNS
+        or bool(re.match(r"#\s+\D", first))
+    )
 
 
 def site_transform(up: np.ndarray, height: float, place: complex = 0, heading: float = 0) -> np.ndarray:

@@ -18,6 +18,7 @@ FRAMES = 60
 SEARCH: dict[str, Any] = {
     "prompts": (*YARDSTICKS, "truck", "bus", "cyclist", "motorcyclist"),
     "lifter": "prior",  # which leaves the 2D boxes as they are
+    "sizes": {},  # the user's are for the fit, and may name other prompts
 }
 
 
@@ -27,7 +28,8 @@ def watch_traffic(
     """`detector` has the `SEARCH` settings. Whatever mount the footage declares is not used."""
     camera = replace(camera, up=None, ground=None).mounted(None, None, known.camera_roll_deg)
     evidence, first_lens = Evidence(camera), None
-    for rgb, own in footage:
+    for frame, own in footage:
+        rgb = frame.rgb
         first_lens = first_lens or own
         resized = rgb.shape[:2] != (camera.height, camera.width)
         if resized or (own and first_lens and not np.allclose(own.K, first_lens.K, rtol=0.01)):

@@ -88,7 +88,7 @@ def test_a_calibration_saved_on_windows(encoding, tmp_path, info):
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ("camera_matrix", "K", "has no 'camera_matrix'"),
+        ("camera_matrix", "lens", "has no 'camera_matrix'"),
         ("900.5", "900,5", "camera_matrix has 10 numbers"),
         ("0.08", "0,08", "6 coefficients"),
         ("900.5", "0", "not calibrated"),

@@ -9,7 +9,8 @@ from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.datasets import Dataset, Frame
 from ovmono3d_core.io.images import read_rgb, write_rgb
 from ovmono3d_core.io.messages.viewpoint import locate
-from ovmono3d_core.io.video import VideoWriter, sample_video
+from ovmono3d_core.io.video import Video
+from ovmono3d_core.io.video_writer import VideoWriter
 from ovmono3d_core.roadside.calibration.grid import draw_grid
 from ovmono3d_core.roadside.calibration.survey import site_transform
 from ovmono3d_ros.settings import read_overrides
@@ -132,5 +133,5 @@ def test_a_video_is_sampled_from_start_to_end(tmp_path):
     with VideoWriter(tmp_path / "clip.mp4", 10) as video:
         for level in range(0, 205, 5):
             video.write(np.full((32, 32, 3), level, np.uint8))
-    levels = [rgb.mean() for rgb in sample_video(tmp_path / "clip.mp4", 5)]
+    levels = [frame.rgb.mean() for frame in Video(tmp_path / "clip.mp4").sample(5)]
     assert levels == pytest.approx([0, 50, 100, 150, 200], abs=4.5)

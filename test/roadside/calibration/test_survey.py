@@ -64,6 +64,8 @@ def test_mistakes_in_a_survey_are_named(pole):
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         "High Street\n\n" + TABLE.upper().replace(",", ";").replace(".", ",") + ";;;\n",
         TABLE.replace(",", "\t"),
+        "".join(f"#{number or ''},{line}\n" for number, line in enumerate(TABLE.splitlines()))
+        + "# surveyed in May, by tape, from, the, pole\n# left out,1,2,3,4\n",
         "".join(f'"kerb, north", {line},\n' for line in TABLE.splitlines()),
     ],
 )
@@ -92,3 +94,21 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "points.csv").write_text(text)
     with pytest.raises(InputError, match=rf"points\.csv.*{cause}"):
         read_ground_points(tmp_path / "points.csv")
+
+
+def test_a_windows_code_page_is_named(tmp_path):
+    (tmp_path / "points.csv").write_text("Hauptstraße\n" + TABLE, "cp1252")
+    with pytest.raises(InputError, match=r"line 1 is not UTF-8.*Windows code page.*CSV UTF-8"):
+        read_ground_points(tmp_path / "points.csv")
+
+
+def test_a_cut_or_corrupted_table_is_read_or_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    for trial in range(200):
+        data = bytearray(TABLE.encode())
+        data[rng.integers(len(data))] = rng.choice(list(b'\0\xff\r\n\t",;#e-.'))
+        (tmp_path / "points.csv").write_bytes(data[: rng.integers(len(data))] if trial % 2 else data)
+        try:
+            assert np.isfinite(read_ground_points(tmp_path / "points.csv").places).all()
+        except InputError as error:
+            assert "points.csv" in str(error)
