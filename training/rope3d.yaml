@@ -3,7 +3,7 @@ extends: finetune.yaml
 init: full
 options:
   cached_views: 0
-  terms: They were trained on Rope3D, KITTI and SUN RGB-D, so they are for research use only.
+  terms: They were fine-tuned on Rope3D, so its terms apply (research use only).
 data:
   - {path: datasets/rope3d/training}
 evaluate: {data: [{path: datasets/rope3d/validation}], every: 5000, limit: 500}

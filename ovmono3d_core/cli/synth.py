@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ovmono3d_core.errors import EngineError, InputError
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

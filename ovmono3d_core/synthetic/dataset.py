@@ -14,6 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.training.rendering.labels import annotations, image_entry
 from ovmono3d_core.training.rendering.library import fingerprint, load_library
 from ovmono3d_core.training.rendering.renderer import Renderer
@@ -41,7 +42,15 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Recipe:
-    """`focal` (pixels) and `pitch` (degrees down) replace every scene's own ranges."""
+    """What to render.
+
+    Attributes:
+        seed: Another seed gives other frames.
+        scenes: The kinds of scene to mix: room, table, street and pole.
+        focal: Least and most focal length in pixels, in place of each scene's own range.
+        pitch: Least and most degrees below level, likewise.
+        without: Categories to leave out.
+    """
 
     seed: int = 0
     scenes: tuple[str, ...] = tuple(SCENES)
@@ -102,23 +111,19 @@ def _labels_path(folder: Path, number: int) -> Path:
     return folder / "labels" / f"{number:06}.json"
 
 
-def _write_whole(path: Path, data: bytes) -> None:
-    unfinished = path.with_suffix(".part")
-    unfinished.write_bytes(data)
-    unfinished.replace(path)
-
-
 def _render_frame(library: Path, folder: Path, recipe: Recipe, number: int) -> str:
     """Returns the name of the device that drew it."""
     stock, renderer = _studio(library, recipe.without)
     rng, file = np.random.default_rng([recipe.seed, number]), f"images/{number:06}.jpg"
     kind, scene = compose(stock, recipe, rng)
-    shot = renderer.render(scene, vignetting=rng.uniform(0, 0.5), noise=rng.uniform(0, 0.04))
-    (folder / file).write_bytes(_as_photographed(shot.rgb, rng))
-    entries = image_entry(number, file, kind, scene), annotations(number, scene, shot, _category_ids(stock))
-    _write_whole(
-        _labels_path(folder, number), msgspec.json.encode(entries)
-    )  # last: it marks the frame as done
+    rendering = renderer.render(scene, vignetting=rng.uniform(0, 0.5), noise=rng.uniform(0, 0.04))
+    write_file(folder / file, _as_photographed(rendering.rgb, rng))
+    entries = (
+        image_entry(number, file, kind, scene),
+        annotations(number, scene, rendering, _category_ids(stock)),
+    )
+    # Last, as it marks the frame as done.
+    write_file(_labels_path(folder, number), msgspec.json.encode(entries))
     return renderer.device
 
 
@@ -128,14 +133,22 @@ def _claim(folder: Path, info: dict) -> None:
         raise InputError(
             f"{folder} holds something other than frames of this library and recipe; name another folder"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text)
-    for name in ("images", "labels"):
-        (folder / name).mkdir(exist_ok=True)
+    write_file(path, text)
 
 
 def render_dataset(library: Path, folder: Path, frames: int, recipe: Recipe, workers: int = 1) -> Path:
-    """Renders those of the first `frames` frames that the folder lacks, and returns the dataset's file."""
+    """Renders those of the first `frames` frames that the folder lacks.
+
+    Args:
+        library: The folder that `ovmono3d synth library` wrote.
+        folder: The dataset's folder: new, or from the same library and recipe.
+        frames: How many frames the dataset is to have.
+        recipe: What to render.
+        workers: Processes, which are spawned.
+
+    Returns:
+        The dataset's file, in Omni3D's format.
+    """
     if frames < 1 or workers < 1:
         raise InputError(f"frames and workers must be at least 1, not {frames} and {workers}")
     categories = _category_ids(Stock(load_library(library), recipe.without))
@@ -161,5 +174,5 @@ def render_dataset(library: Path, folder: Path, frames: int, recipe: Recipe, wor
         "images": [image for image, _ in entries],
         "annotations": [annotation for _, rows in entries for annotation in rows],
     }
-    _write_whole(folder / INDEX, msgspec.json.encode(document))
+    write_file(folder / INDEX, msgspec.json.encode(document))
     return folder / INDEX

@@ -1,28 +1,25 @@
 """A run's state on disk: whole or absent, whenever the run is killed."""
 
-import os
 import pickle
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.training.recipe import Recipe
+from ovmono3d_core.io.outputs import atomic_output
+from ovmono3d_core.training.fine_tuning import Best
+from ovmono3d_core.training.recipe import TrainingRecipe
 
 FORMAT = 1
 
 
-def write_atomically(path: Path, write: Callable[[Path], None]) -> None:
-    partial = path.with_stem(f"{path.stem}.partial")
-    write(partial)
-    with partial.open("rb") as file:
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
 def save_checkpoint(
-    path: Path, recipe: Recipe, step: int, model: torch.nn.Module, optimizer: torch.optim.Optimizer
+    path: Path,
+    recipe: TrainingRecipe,
+    step: int,
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    best: Best | None,
 ) -> None:
     frozen = {name for name, value in model.named_parameters() if not value.requires_grad}
     state = {
@@ -31,11 +28,13 @@ def save_checkpoint(
         "step": step,
         "model": {name: value for name, value in model.state_dict().items() if name not in frozen},
         "optimizer": optimizer.state_dict(),
+        "best": best and best._asdict(),
     }
-    write_atomically(path, lambda partial: torch.save(state, partial))
+    with atomic_output(path, (RuntimeError,)) as partial:
+        torch.save(state, partial)
 
 
-def read_checkpoint(path: Path, recipe: Recipe) -> dict | None:
+def read_checkpoint(path: Path, recipe: TrainingRecipe) -> dict | None:
     """None if there is none yet. One that another recipe made is refused."""
     if not path.exists():
         return None
@@ -45,7 +44,8 @@ def read_checkpoint(path: Path, recipe: Recipe) -> dict | None:
         state = None
     if not isinstance(state, dict) or state.get("format") != FORMAT:
         raise InputError(f"{path} is damaged, or is not a checkpoint of format {FORMAT}")
-    if changed := [name for name, value in recipe.essence().items() if state["recipe"].get(name) != value]:
+    now = recipe.essence()
+    if changed := [name for name, value in state["recipe"].items() if now.get(name) != value]:
         raise InputError(
             f"{path} is of a run with another {', '.join(changed)}; choose another --output, "
             "or pass --overwrite to start again"

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.engines.cache import entry_name
 from ovmono3d_core.io.datasets import Frame
-from ovmono3d_core.training.checkpoint import write_atomically
+from ovmono3d_core.io.outputs import atomic_output
 
 _FORMAT = 1
 _SETTINGS: dict[str, Any] = {"lifter": "prior", "score_threshold": 0.01, "max_detections": 50}
@@ -35,10 +34,10 @@ class DetectedBoxes:
     def fill(self, labelled: Sequence[tuple[Frame, Detections]]) -> None:
         if not (missing := [pair for pair in labelled if not self.path(*pair).exists()]):
             return
-        self._folder.mkdir(parents=True, exist_ok=True)
         with closing(Detector(detector=self._detector, **_SETTINGS)) as detector:
             for frame, truths in tqdm(missing, "2D boxes", unit="frame", disable=None, leave=False):
                 found = detector(frame.load_rgb(), frame.camera, prompts=sorted(set(truths.labels)))
                 firsts = [truths.labels.index(label) for label in found.labels]
                 rows = np.column_stack([found.boxes2d, found.scores, firsts])
-                write_atomically(self.path(frame, truths), partial(np.save, arr=rows))
+                with atomic_output(self.path(frame, truths), (OSError,)) as partial:
+                    np.save(partial, rows)

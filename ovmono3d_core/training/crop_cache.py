@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.networks.crop_lift import CropLift
-from ovmono3d_core.training.checkpoint import write_atomically
 
 _FORMAT = 1
 Example = dict[str, np.ndarray]
@@ -23,7 +23,6 @@ class TokenCache:
         for weight in network.backbone.parameters():
             digest.update(weight.cpu().contiguous().numpy())
         self._folder = root / f"tokens-v{_FORMAT}-{digest.hexdigest()[:16]}"
-        self._folder.mkdir(parents=True, exist_ok=True)
 
     def obtain(self, identity: str, make: Callable[[np.random.Generator], Example]) -> Path:
         digest = hashlib.sha256(identity.encode()).hexdigest()[:24]
@@ -31,7 +30,8 @@ class TokenCache:
         if not path.exists():
             made = make(np.random.default_rng(int(digest, 16)))
             arrays: dict[str, Any] = {"tokens": self._tokens(made.pop("crops"), made["geometry"])} | made
-            write_atomically(path, lambda partial: np.savez(partial, **arrays))
+            with atomic_output(path, (OSError,)) as partial:
+                np.savez(partial, **arrays)
         return path
 
     def _tokens(self, *inputs: np.ndarray) -> np.ndarray:

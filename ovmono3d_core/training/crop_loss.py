@@ -1,4 +1,4 @@
-"""The fast model's losses: the paper's on the corners, and likelihoods that make its spreads honest."""
+"""The fast model's losses: the paper's on the corners, and likelihoods that calibrate its covariances."""
 
 from itertools import permutations, product
 

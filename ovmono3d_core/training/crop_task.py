@@ -23,7 +23,7 @@ from ovmono3d_core.training.crop_cache import TokenCache, read_example
 from ovmono3d_core.training.crop_examples import TRUTH, WEIGHT, candidates, example
 from ovmono3d_core.training.crop_loss import CropLosses
 from ovmono3d_core.training.data import learnable
-from ovmono3d_core.training.recipe import Recipe
+from ovmono3d_core.training.recipe import TrainingRecipe
 from ovmono3d_core.training.scoring import score
 
 _BALANCE, _FEW = 0.3, 50  # within a frame, a rare category is cropped more often than a common one
@@ -44,10 +44,20 @@ class CropOptions(Design):
     )
 
 
+def _fine_tuning_options(start: Design, options: dict) -> dict:
+    """Fine-tuned weights are bound by the terms of both the new data and the starting weights."""
+    terms = options.get("terms") or "They were fine-tuned, so the terms of that data apply."
+    inherited = f' So do those of the starting weights: "{start.terms}"' if start.terms else ""
+    return dict(start) | options | {"terms": f"{terms}{inherited}"}
+
+
 class CropTask:
-    def __init__(self, recipe: Recipe, frames: list[list[Frame]], cache: Path, device: torch.device) -> None:
+    def __init__(
+        self, recipe: TrainingRecipe, frames: list[list[Frame]], cache: Path, device: torch.device
+    ) -> None:
         start = weights_path(recipe.init) if recipe.init else None
-        self._options = options = CropOptions(**(dict(read_design(start)) if start else {}) | recipe.options)
+        given = _fine_tuning_options(read_design(start), recipe.options) if start else recipe.options
+        self._options = options = CropOptions(**given)
         self._design = Design(**{name: getattr(options, name) for name in Design.model_fields})
         folder = model_folder(options.backbone, ["dinov2"], "backbone")
         self._network = CropLift(folder, self._design, options.dropout)

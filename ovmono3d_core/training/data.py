@@ -18,8 +18,9 @@ from ovmono3d_core.evaluation.groups import GROUPS
 from ovmono3d_core.io.bags import TopicSettings, TruthSettings, is_bag, open_bag_dataset
 from ovmono3d_core.io.datasets import Dataset, Frame, open_dataset
 from ovmono3d_core.io.messages.viewpoint import FrameSettings
-from ovmono3d_core.settings import CameraSettings, SettingsT, prompt_key
-from ovmono3d_core.training.recipe import Data, Recipe, Source
+from ovmono3d_core.prompts import prompt_key
+from ovmono3d_core.settings import CameraSettings, SettingsT
+from ovmono3d_core.training.recipe import Data, Source, TrainingRecipe
 from ovmono3d_core.training.task import Task
 
 
@@ -52,7 +53,7 @@ def learnable(frame: Frame) -> np.ndarray:
     return ~frame.truths.ignored & boxes.sizes.all(axis=1) & (boxes.centers[:, 2] > 0) & has_area
 
 
-def training_frames(source: Source, recipe: Recipe) -> list[Frame]:
+def training_frames(source: Source, recipe: TrainingRecipe) -> list[Frame]:
     """Those with something to learn. A smaller fraction is a subset of a larger one."""
     dataset, frames = open_data(source), []
     wanted = {name for key in map(prompt_key, recipe.only) for name in GROUPS.get(key, [key])}
@@ -69,7 +70,7 @@ def training_frames(source: Source, recipe: Recipe) -> list[Frame]:
     return [frames[index] for index in sorted(order[:count])]
 
 
-def frame_chances(recipe: Recipe, frames: list[list[Frame]]) -> np.ndarray:
+def frame_chances(recipe: TrainingRecipe, frames: list[list[Frame]]) -> np.ndarray:
     """How likely each frame is to be drawn, source after source, with LVIS's repeat factors."""
     present = [
         [set(frame.truths.boxes.labels if frame.truths else ()) for frame in source] for source in frames
@@ -94,7 +95,7 @@ class Batches:
     """This process's slots of each step's batch."""
 
     task: Task
-    recipe: Recipe
+    recipe: TrainingRecipe
     frames: list[list[Frame]]
     slots: range
 

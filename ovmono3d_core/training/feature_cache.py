@@ -1,7 +1,6 @@
 """A frozen backbone's feature maps on disk, under the hash of its weights and of its input."""
 
 import hashlib
-import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.networks.paper_lift import PaperLift
 
 
@@ -36,8 +36,6 @@ class FeatureCache:
         path = self._folder / f"{hashlib.sha256(pixels.data).hexdigest()[:32]}.npy"
         if not path.exists():
             features = self._backbone(torch.from_numpy(pixels).to(self._device))
-            partial = path.with_suffix(f".{os.urandom(8).hex()}")  # other processes fill the folder too
-            with partial.open("wb") as file:
-                np.save(file, features.half().cpu().numpy())
-            partial.replace(path)
+            with atomic_output(path, (OSError,)) as partial:
+                np.save(partial, features.half().cpu().numpy())
         return path

@@ -20,9 +20,9 @@ from ovmono3d_core.networks.grounding_dino import Found, GroundingDino
 from ovmono3d_core.networks.paper_input import stored_settings
 from ovmono3d_core.settings import Settings
 from ovmono3d_core.training.loss import cube_loss
-from ovmono3d_core.training.recipe import Recipe
+from ovmono3d_core.training.recipe import TrainingRecipe
 from ovmono3d_core.training.scoring import score
-from ovmono3d_core.training.views import labels_of, picture_of, targets, true_cubes
+from ovmono3d_core.training.whole_frames import labels_of, picture_of, targets, true_cubes
 
 _NAME_WEIGHT, _L1_WEIGHT, _GIOU_WEIGHT = 2.0, 5.0, 2.0  # as the DETR family weighs them
 _KEPT = 100
@@ -106,7 +106,9 @@ def _in_fractions(K: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
 
 
 class GroundingDinoTask:
-    def __init__(self, recipe: Recipe, frames: list[list[Frame]], cache: Path, device: torch.device) -> None:
+    def __init__(
+        self, recipe: TrainingRecipe, frames: list[list[Frame]], cache: Path, device: torch.device
+    ) -> None:
         with explained("options"):
             self._options = GroundingDinoOptions(**recipe.options)
         self._frames, self._device = frames, device

@@ -23,9 +23,9 @@ from ovmono3d_core.networks.paper_lift import PaperLift
 from ovmono3d_core.settings import Settings
 from ovmono3d_core.training.feature_cache import FeatureCache
 from ovmono3d_core.training.loss import cube_loss
-from ovmono3d_core.training.recipe import Recipe
+from ovmono3d_core.training.recipe import TrainingRecipe
 from ovmono3d_core.training.scoring import score
-from ovmono3d_core.training.views import labels_of, picture_of, targets, true_cubes
+from ovmono3d_core.training.whole_frames import labels_of, picture_of, targets, true_cubes
 
 _OF_SHAPE = {"size", "short_side", "channels", "head_width"}
 
@@ -68,7 +68,9 @@ def _first_network(options: PaperOptions, init: str) -> PaperLift:
 
 
 class PaperTask:
-    def __init__(self, recipe: Recipe, frames: list[list[Frame]], cache: Path, device: torch.device) -> None:
+    def __init__(
+        self, recipe: TrainingRecipe, frames: list[list[Frame]], cache: Path, device: torch.device
+    ) -> None:
         with explained("options"):
             self._options = options = PaperOptions(**recipe.options)
         if options.cache_features and options.short_sides:

@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.settings import Prompts, Settings
-from ovmono3d_core.training.task import TASKS
 
 
 class Data(Settings):
@@ -32,15 +31,21 @@ class Evaluation(Settings):
     limit: int | None = Field(None, ge=1, description="Only this many frames of each dataset.")
 
 
-class Recipe(Settings):
+class TrainingRecipe(Settings):
     version: Literal[1] = Field(1, description="Of this format.")
-    model: str = Field(description=f"One of {', '.join(TASKS)}.")
+    model: str = Field(description="A key of `task.TASKS`.")
     options: dict[str, Any] = Field({}, description="The model's own settings.")
     data: tuple[Source, ...] = Field(description="What to train on.")
     fraction: float = Field(1.0, gt=0, le=1, description="Multiplies the fraction of every source.")
     only: Prompts = Field((), description="The categories to train on; base is the paper's 50. Empty: all.")
     without: Prompts = Field((), description="Categories whose labels are left out of training.")
     init: str = Field("", description="Weights to fine-tune from.")
+    hold_out: float = Field(
+        0.25,
+        ge=0,
+        le=0.5,
+        description="With init, the share of frames that judge the checkpoints. 0 keeps the last one.",
+    )
     steps: int = Field(ge=1, le=10**8)
     batch: int = Field(16, ge=1, le=65536, description="Frames in a step, over all processes.")
     optimizer: Literal["sgd", "adamw"] = "adamw"
@@ -63,13 +68,6 @@ class Recipe(Settings):
     checkpoint_every: int = Field(1000, ge=1)
     evaluate: Evaluation = Evaluation()
 
-    @field_validator("model")
-    @classmethod
-    def _is_known(cls, model: str) -> str:
-        if model not in TASKS:
-            raise ValueError(f"must be one of {', '.join(TASKS)}")
-        return model
-
     @field_validator("data")
     @classmethod
     def _has_some(cls, data: tuple[Source, ...]) -> tuple[Source, ...]:
@@ -91,14 +89,14 @@ class Recipe(Settings):
         )
 
 
-def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+def read_recipe(path: Path, overrides: Sequence[str] = ()) -> TrainingRecipe:
     """An override is KEY=VALUE, with YAML for the value and dots in the key: data.0.fraction=0.1."""
     values = _read(path, ())
     for override in overrides:
         with explained(f"--set {override}"):
             _override(values, override)
     with explained(str(path)):
-        return Recipe(**values)
+        return TrainingRecipe(**values)
 
 
 def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:

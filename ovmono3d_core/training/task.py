@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.datasets import Dataset, Frame
+from ovmono3d_core.training.recipe import TrainingRecipe
 
 if TYPE_CHECKING:
     import torch
-
-    from ovmono3d_core.training.recipe import Recipe
 
 TASKS = {
     "crop": "ovmono3d_core.training.crop_task:CropTask",
@@ -26,7 +26,7 @@ class Task(Protocol):
     model: "torch.nn.Module"
 
     def __init__(
-        self, recipe: "Recipe", frames: list[list[Frame]], cache: Path, device: "torch.device"
+        self, recipe: TrainingRecipe, frames: list[list[Frame]], cache: Path, device: "torch.device"
     ) -> None:
         """`frames` has a list for each source. The task checks `recipe.options` and loads `recipe.init`."""
 
@@ -40,5 +40,7 @@ class Task(Protocol):
 
 
 def task_class(name: str) -> type[Task]:
+    if name not in TASKS:
+        raise InputError(f"model: must be one of {', '.join(TASKS)} (got {name!r:.60})")
     module, _, kind = TASKS[name].partition(":")
     return getattr(import_module(module), kind)

@@ -21,7 +21,7 @@ from ovmono3d_core.synthetic.dataset import SCENES, Recipe, compose, render_data
 from ovmono3d_core.training.rendering.labels import annotations  # noqa: E402
 from ovmono3d_core.training.rendering.library import POSITION_STEPS, load_library  # noqa: E402
 from ovmono3d_core.training.rendering.renderer import Renderer  # noqa: E402
-from ovmono3d_core.training.rendering.scene import Item, View, about_z  # noqa: E402
+from ovmono3d_core.training.rendering.scene import Item, PlacedCamera, about_z  # noqa: E402
 from ovmono3d_core.training.rendering.sources import kind_of  # noqa: E402
 from ovmono3d_core.training.rendering.stage import Stock  # noqa: E402
 
@@ -83,18 +83,18 @@ def test_categories_come_from_whole_names(name, category):
 def test_labels_agree_with_the_rendered_mask(stock, renderer):
     _, scene = compose(stock, Recipe(scenes=("table",)), np.random.default_rng(0))
     camera = Camera([[300, 0, 150], [0, 300, 130], [0, 0, 1]], 320, 240).mounted(1.5, 10, 5)
-    view, (car,) = View(camera, np.array([0, 0, 1.5]), 0.0), stock.assets["road", "car"]
+    view, (car,) = PlacedCamera(camera, np.array([0, 0, 1.5]), 0.0), stock.assets["road", "car"]
     spots = (6, 0, 0.5), (9, 0.9, 0.5), (5, -2.6, 0.5), (-5, 0, 0.5)  # in front, hidden, cut, behind
     items = [Item(car, "car", np.array([1.5, 0.8, 1]), np.array(spot), about_z(0.4)) for spot in spots]
     scene = replace(scene, view=view, items=items)
-    shot = renderer.render(scene)
-    front, hidden, cut = rows = annotations(0, scene, shot, {"car": 0})
+    rendering = renderer.render(scene)
+    front, hidden, cut = rows = annotations(0, scene, rendering, {"car": 0})
 
     sizes, rotations = from_omni3d([row["dimensions"] for row in rows], [row["R_cam"] for row in rows])
     pixels = camera.project(corners(np.array([row["center_cam"] for row in rows]), sizes, rotations))
     assert front["bbox2D_tight"] == pytest.approx([*pixels[0].min(axis=0), *pixels[0].max(axis=0)], abs=1.5)
     alone = renderer.render(replace(scene, items=items[1:2])).mask
-    assert hidden["visibility"] == pytest.approx((shot.mask == 2).sum() / (alone == 1).sum(), abs=0.03)
+    assert hidden["visibility"] == pytest.approx((rendering.mask == 2).sum() / (alone == 1).sum(), abs=0.03)
     assert hidden["visibility"] < 0.9 < 0.97 < min(front["visibility"], cut["visibility"])
     assert front["truncation"] == 0 and cut["truncation"] > 0.2
 

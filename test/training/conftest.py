@@ -127,11 +127,11 @@ def in_two_processes():
             "CUDA_VISIBLE_DEVICES": "",
         }
         command = [sys.executable, "-m", "ovmono3d_core.cli.main", *map(str, words)]
-        team = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+        ranks = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
         try:
-            assert [member.wait(300) for member in team] == [0, 0]
+            assert [rank.wait(300) for rank in ranks] == [0, 0]
         finally:
-            for member in team:
-                member.kill()
+            for rank in ranks:
+                rank.kill()
 
     return run

@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from ovmono3d_core.lift.head import head_alone, network_inputs
 from ovmono3d_core.networks.crop_backbone import CropBackbone
 from ovmono3d_core.networks.crop_design import Design, Estimates, read_design, weights_path
 from ovmono3d_core.networks.crop_lift import CropLift
+from ovmono3d_core.training.crop_cache import TokenCache, read_example
 from ovmono3d_core.training.crop_examples import candidates, example
 from ovmono3d_core.training.crop_loss import CropLosses, surface_depths
 
@@ -132,6 +135,24 @@ def test_it_learns_two_cuboids_and_its_file_gives_them_back(backbone, scene, tmp
         read_design(path)
 
 
+def test_ranks_may_cache_one_example_at_once(backbone, scene, tmp_path, monkeypatch):
+    rgb, truths = scene
+    choices, both_wrote, savez = (
+        candidates(truths, np.ones(2, bool), np.zeros(0)),
+        threading.Barrier(2),
+        np.savez,
+    )
+    monkeypatch.setattr(np, "savez", lambda path, **arrays: (savez(path, **arrays), both_wrote.wait(60)))
+    cache = TokenCache(CropLift(backbone[1], DESIGN).requires_grad_(False), tmp_path, torch.device("cpu"))
+
+    def obtain(_):
+        return cache.obtain("frame", lambda rng: example(rgb, CAMERA, truths, choices, DESIGN, rng))
+
+    with ThreadPoolExecutor(2) as ranks:
+        (path,) = set(ranks.map(obtain, range(2)))
+    assert list(path.parent.iterdir()) == [path] and len(read_example(path)["tokens"])
+
+
 def test_the_fine_tuning_recipe_changes_the_shipped_head_and_not_its_backbone(scene, tmp_path, detector):
     rgb, truths = scene
     write_rgb(tmp_path / "scene.png", rgb)
@@ -146,9 +167,12 @@ def test_the_fine_tuning_recipe_changes_the_shipped_head_and_not_its_backbone(sc
 
     recipe = Path(__file__).parents[2] / "training/finetune.yaml"
     changes = f"data.0.path={data}", "steps=2", "batch=1", "warmup=0", "workers=0", "options.cached_views=1"
+    changes += ("hold_out=0",)
     assert (
         main(["train", str(recipe), "--output", str(tmp_path / "run"), *(f"--set={c}" for c in changes)]) == 0
     )
     before, after = load_file(weights_path("open")), load_file(tmp_path / "run/weights.safetensors")
     changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
     assert "guesses" in changed and "backbone" not in changed
+    terms = read_design(tmp_path / "run/weights.safetensors").terms
+    assert terms.startswith("They were fine-tuned") and read_design(weights_path("open")).terms in terms

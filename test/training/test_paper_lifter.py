@@ -11,8 +11,9 @@ import torch
 from ovmono3d_core import samples
 from ovmono3d_core.engines.network import Examples
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.lift.lifter import LiftInput, open_lifter
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.paper import as_detections
+from ovmono3d_core.lift.registry import open_lifter
 from ovmono3d_core.networks import paper_weights
 from ovmono3d_core.networks.paper_input import Fit, Shape
 from ovmono3d_core.settings import DetectorSettings
@@ -34,10 +35,8 @@ def stored(backbone, tmp_path_factory):
     return model, DetectorSettings(lifter="lift", weights=str(path), cache_dir=str(folder), precision="fp32")
 
 
-def sighting(boxes):
-    return LiftInput(
-        RGB, CAMERA, None, ["thing"] * len(boxes), np.full(len(boxes), 0.5), boxes, None, "general"
-    )
+def lift_input(boxes):
+    return LiftInput(RGB, CAMERA, None, ["thing"] * len(boxes), np.full(len(boxes), 0.5), boxes, None)
 
 
 @pytest.mark.parametrize("backend", ["openvino", "torch"])
@@ -47,14 +46,13 @@ def test_its_boxes_are_the_networks_own(stored, backend):
     with torch.no_grad():
         rays, depths, sizes, rotations, log_spreads = model(*map(torch.from_numpy, inputs))
     lifter = open_lifter(settings, backend)
-    found = lifter(sighting(BOXES))
+    found = lifter(lift_input(BOXES))
     np.testing.assert_allclose(found.centers, rays * depths[:, None], atol=1e-3)
     np.testing.assert_allclose(found.sizes, sizes, rtol=1e-3)
     np.testing.assert_allclose(found.rotations, rotations, atol=1e-3)
     np.testing.assert_allclose(found.scores, (0.5 / log_spreads.exp()).sqrt(), rtol=1e-3)
-    np.testing.assert_allclose(lifter(sighting(BOXES[1:2])).centers, found.centers[1:2], atol=1e-3)
-    assert lifter(sighting(BOXES)._replace(foreign=True)).scores.tolist() == [0.5] * 5
-    assert not lifter(sighting(BOXES[:0]))
+    np.testing.assert_allclose(lifter(lift_input(BOXES[1:2])).centers, found.centers[1:2], atol=1e-3)
+    assert not lifter(lift_input(BOXES[:0]))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only TensorRT for RTX builds with no GPU")

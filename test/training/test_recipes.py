@@ -12,7 +12,7 @@ from ovmono3d_core.training.data import Batches, frame_chances, training_frames
 from ovmono3d_core.training.gdino_task import GroundingDinoOptions
 from ovmono3d_core.training.paper_task import PaperOptions
 from ovmono3d_core.training.recipe import read_recipe
-from ovmono3d_core.training.views import labels_of
+from ovmono3d_core.training.whole_frames import labels_of
 
 SHIPPED = Path(__file__).parents[2] / "training"
 
@@ -43,7 +43,6 @@ def test_schedules(recipe):
     [
         ("stpes=3", "stpes: no such setting"),
         ("version=2", "version"),
-        ("model=cube", "must be one of crop, paper"),
         ("data=[]", "at least one source"),
         ("data.0.fraction=0", r"data\.0: fraction"),
         ("data.3.path=x", r"--set data\.3"),

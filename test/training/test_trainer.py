@@ -1,6 +1,7 @@
 """`ovmono3d train`, on the paper's model made tiny."""
 
 import json
+import resource
 
 import filelock
 import numpy as np
@@ -101,9 +102,25 @@ def test_a_loss_that_is_not_finite_stops_it_and_is_not_saved(train, weights, mon
 def test_fine_tuning_on_a_bag_starts_from_the_given_weights(train, weights, labelled, tmp_path):
     assert train("first") == main(["bag", "convert", str(labelled), "--output", str(tmp_path / "bag")]) == 0
     start = f"init={tmp_path / 'first/weights.safetensors'}", "options={}", f"data.0.path={tmp_path / 'bag'}"
-    assert train("second", *start, "learning_rate=1e-6", "steps=2", "workers=1") == 0
+    assert train("second", *start, "hold_out=0", "learning_rate=1e-6", "steps=2", "workers=1") == 0
     change = (weights("second")["head.output.bias"] - weights("first")["head.output.bias"]).abs().max()
     assert 0 < change < 1e-5
+
+
+def test_a_full_disk_is_named_and_leaves_the_last_weights(train, tmp_path, capsys):
+    assert train("run") == 0
+    weights, limits = (
+        (tmp_path / "run/weights.safetensors").read_bytes(),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(weights) // 2, limits[1]))
+    try:
+        assert train("run") == train("run", "--overwrite", "seed=1") == 1
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert capsys.readouterr().err.count("cannot write") == 2
+    assert (tmp_path / "run/weights.safetensors").read_bytes() == weights
+    assert not list((tmp_path / "run").glob(".partial*"))
 
 
 def test_nothing_is_overwritten_unasked(train, tmp_path, capsys):
@@ -119,6 +136,7 @@ def test_nothing_is_overwritten_unasked(train, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
+        ("model=cube", "must be one of crop, paper"),
         ("options.size=60", "multiple of 16"),
         ("options.jiter=0", "options: jiter: no such setting"),
         ("init=weights.safetensors", "options.backbone cannot go with init"),

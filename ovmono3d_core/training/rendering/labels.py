@@ -8,7 +8,7 @@ from scipy import ndimage
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas
 from ovmono3d_core.io.datasets.omni3d import to_omni3d
-from ovmono3d_core.training.rendering.renderer import Shot
+from ovmono3d_core.training.rendering.renderer import Rendering
 from ovmono3d_core.training.rendering.scene import Scene
 
 _FEWEST_PIXELS = 12
@@ -30,15 +30,17 @@ def image_entry(number: int, file: str, kind: str, scene: Scene) -> dict[str, An
     }
 
 
-def annotations(number: int, scene: Scene, shot: Shot, category_ids: dict[str, int]) -> list[dict[str, Any]]:
-    counts = np.bincount(shot.mask.ravel(), minlength=len(shot.labelled) + 1)[1:]
+def annotations(
+    number: int, scene: Scene, rendering: Rendering, category_ids: dict[str, int]
+) -> list[dict[str, Any]]:
+    counts = np.bincount(rendering.mask.ravel(), minlength=len(rendering.labelled) + 1)[1:]
     shown = np.flatnonzero(counts >= _FEWEST_PIXELS)
     if not len(shown):
         return []
-    view, items = scene.view, [scene.items[index] for index in shot.labelled[shown]]
-    spans = ndimage.find_objects(shot.mask)
+    view, items = scene.view, [scene.items[index] for index in rendering.labelled[shown]]
+    spans = ndimage.find_objects(rendering.mask)
     tight = np.array([(x.start, y.start, x.stop, y.stop) for y, x in (spans[index] for index in shown)])
-    projected = shot.projected[shown]
+    projected = rendering.projected[shown]
     cut = projected.clip(0, [view.camera.width, view.camera.height] * 2)
     boxes = Detections.without_covariance(
         [item.category for item in items],
@@ -62,7 +64,7 @@ def annotations(number: int, scene: Scene, shot: Shot, category_ids: dict[str, i
         "bbox2D_proj": projected.round(1),
         "bbox2D_trunc": cut.round(1),
         "truncation": (1 - box_areas(cut) / box_areas(projected)).round(3),
-        "visibility": (counts[shown] / np.maximum(shot.areas[shown], counts[shown])).round(3),
+        "visibility": (counts[shown] / np.maximum(rendering.areas[shown], counts[shown])).round(3),
         "segmentation_pts": counts[shown],
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)

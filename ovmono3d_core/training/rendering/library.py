@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.outputs import atomic_output, write_file
 
 VERSION = 1
 FILE = "library.npz"
@@ -84,12 +85,11 @@ class Library:
         for name in ("vertices", "faces", "encoded"):
             arrays[name] = np.concatenate(getattr(self, name))
             arrays[f"{name}_ends"] = np.cumsum([len(piece) for piece in getattr(self, name)])
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / FILE).open("xb") as file:
-            np.savez_compressed(file, **arrays)
         items: list[Asset | Picture] = [*self.assets, *self.pictures]
         lines = dict.fromkeys(f"{item.name}\t{item.credit}\t{item.licence}\n" for item in items)
-        (folder / "CREDITS.tsv").write_text("".join(lines), encoding="utf-8")
+        with atomic_output(folder / FILE, (OSError,)) as partial:  # no library without its credits
+            np.savez_compressed(partial, **arrays)
+            write_file(folder / "CREDITS.tsv", "".join(lines))
 
 
 def load_library(folder: Path) -> Library:

@@ -17,7 +17,7 @@ def _opaque(rgb: np.ndarray) -> np.ndarray:
 
 
 def _clouds(rng: np.random.Generator, roughness: float) -> np.ndarray:
-    """SxSx1 noise of unit spread. A greater roughness has more of the fine scales."""
+    """SxSx1 noise of unit standard deviation. A greater roughness has more of the fine scales."""
     octaves = (
         cv2.resize(rng.normal(size=(cells, cells)), (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
         * cells**roughness

@@ -12,7 +12,7 @@ from ovmono3d_core.geometry.cuboid import EDGES, corners
 from ovmono3d_core.geometry.ground import level_axes
 from ovmono3d_core.training.rendering import shaders
 from ovmono3d_core.training.rendering.library import Library
-from ovmono3d_core.training.rendering.scene import Light, Scene, View
+from ovmono3d_core.training.rendering.scene import Light, PlacedCamera, Scene
 
 _SAMPLES = 4
 _SHADOW_SIDES = {"sun": 1536, "sky": 1024}
@@ -22,7 +22,7 @@ _FAR = 2000.0
 
 
 @dataclass
-class Shot:
+class Rendering:
     """`mask` is n + 1 where the item `labelled[n]` shows. `projected` and `areas` ignore what hides it."""
 
     rgb: np.ndarray
@@ -32,11 +32,11 @@ class Shot:
     areas: np.ndarray  # pixels of each silhouette inside the picture
 
 
-def _near(view: View) -> float:
+def _near(view: PlacedCamera) -> float:
     return 0.04 * view.eye[2]
 
 
-def _projected(view: View, points: np.ndarray) -> np.ndarray:
+def _projected(view: PlacedCamera, points: np.ndarray) -> np.ndarray:
     """The 2D boxes of Nx8 corners, cut where they pass the near plane. Inside out for those behind it."""
     near, points = _near(view), view.seen(points)
     start, end = points[:, EDGES[:, 0]], points[:, EDGES[:, 1]]
@@ -47,7 +47,7 @@ def _projected(view: View, points: np.ndarray) -> np.ndarray:
     return np.hstack([pixels.min(1, where=ahead, initial=1e9), pixels.max(1, where=ahead, initial=-1e9)])
 
 
-def _perspectives(view: View, windows: np.ndarray) -> np.ndarray:
+def _perspectives(view: PlacedCamera, windows: np.ndarray) -> np.ndarray:
     """Nx4x4 matrices that each fill the viewport with a window of the picture, its top row first."""
     to_pixels = view.camera.K @ np.column_stack([view.rotation, -view.rotation @ view.eye])
     depth, near = to_pixels[2], _near(view)
@@ -151,7 +151,7 @@ class Renderer:
         self._surface["bounce"] = light.bounce
         self._surface["extras"] = *light.stains, light.reflected_photo
 
-    def render(self, scene: Scene, vignetting: float = 0.0, noise: float = 0.0) -> Shot:
+    def render(self, scene: Scene, vignetting: float = 0.0, noise: float = 0.0) -> Rendering:
         view, light, items = scene.view, scene.light, scene.items
         width, height = view.camera.width, view.camera.height
         centers, sizes, rotations = (
@@ -205,7 +205,7 @@ class Renderer:
         tiles = pixels[height:, : across * _TILE, 0].reshape(down, _TILE, across, _TILE)
         filled = np.count_nonzero(tiles, axis=(1, 3)).ravel()[: len(labelled)] / _TILE**2
         rgb, mask = cv2.cvtColor(pixels[:height], cv2.COLOR_RGBA2RGB), pixels[:height, :, 3].copy()
-        return Shot(rgb, mask, labelled, projected[labelled], filled * box_areas(windows[labelled]))
+        return Rendering(rgb, mask, labelled, projected[labelled], filled * box_areas(windows[labelled]))
 
 
 def _write(program: moderngl.Program, name: str, data: bytes) -> None:

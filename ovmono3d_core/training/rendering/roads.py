@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ovmono3d_core.training.rendering.scene import PLAIN, Item, Scene, View, about_z
+from ovmono3d_core.training.rendering.scene import PLAIN, Item, PlacedCamera, Scene, about_z
 from ovmono3d_core.training.rendering.stage import Space, Stage
 
 _TRAFFIC = (
@@ -41,7 +41,7 @@ class Road:
 
 
 class Town:
-    def __init__(self, stage: Stage, view: View, roads: list[Road], reach: float) -> None:
+    def __init__(self, stage: Stage, view: PlacedCamera, roads: list[Road], reach: float) -> None:
         self.stage, self.view, self.roads, self.reach = stage, view, roads, reach
         self.space = Space()
         self.space.take(view.eye[0], view.eye[1], 2.2, 1.1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ovmono3d_core.training.rendering.library import TOP_CELLS
-from ovmono3d_core.training.rendering.scene import PLAIN, Item, Scene, View, about_z
+from ovmono3d_core.training.rendering.scene import PLAIN, Item, PlacedCamera, Scene, about_z
 from ovmono3d_core.training.rendering.stage import Space, Stage, half_footprint
 
 QUARTER = math.pi / 2
@@ -204,7 +204,7 @@ class Room:
                 stage.put(item, base.tolist(), facing + yaw)
 
 
-def lit_scene(room: Room, view: View, focus: list[float], reach: float, scale: float) -> Scene:
+def lit_scene(room: Room, view: PlacedCamera, focus: list[float], reach: float, scale: float) -> Scene:
     stage = room.stage
     lamp = np.array([*room.anywhere()[:2], room.height - 0.4])
     blur = scale * stage.log_between(0.02, 0.15)

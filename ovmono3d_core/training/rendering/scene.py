@@ -46,7 +46,7 @@ class Item:
 
 
 @dataclass
-class View:
+class PlacedCamera:
     """A camera, which knows its `ground`, at a place in the world and facing a heading there."""
 
     camera: Camera
@@ -88,6 +88,6 @@ class Light:
 
 @dataclass
 class Scene:
-    view: View
+    view: PlacedCamera
     light: Light
     items: list[Item]

@@ -19,7 +19,7 @@ from ovmono3d_core.training.rendering.scene import (
     Item,
     Light,
     Paint,
-    View,
+    PlacedCamera,
     about_z,
 )
 
@@ -125,12 +125,12 @@ class Stage:
 
     def view(
         self, eye: Sequence[float], heading: float, focal: float, pitch: float, roll_spread: float
-    ) -> View:
+    ) -> PlacedCamera:
         width, height = self.lens.width, self.lens.height
         x, y = self.rng.normal(0.5, 0.015, 2) * (width, height)
         camera = Camera(np.array([[focal, 0, x], [0, focal, y], [0, 0, 1]]), width, height)
         roll = self.rng.normal(0, roll_spread * (3 if self.chance(0.1) else 1))
-        return View(camera.mounted(eye[2], pitch, roll), np.array(eye), heading)
+        return PlacedCamera(camera.mounted(eye[2], pitch, roll), np.array(eye), heading)
 
     def paint(self, use: str | int, low: float = 0.7, high: float = 1.0, hue: float = 0.05) -> Paint:
         """A texture with that use, or PLAIN or TINTED, times a colour of a brightness between the two."""
