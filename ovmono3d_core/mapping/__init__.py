@@ -1,0 +1,1 @@
+"""The parts of `ObjectMap`: its table, association, fusion, visibility and loop closures."""

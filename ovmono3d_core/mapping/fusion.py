@@ -1,0 +1,65 @@
+"""An object's position from its estimates in several directions.
+
+A track's estimates are already filtered over time, so adding them up would count the same evidence many
+times. One is kept for each camera and direction. Errors of range are mostly a wrong guess of size, which all
+views share, so only the surest view gives a range. All give their bearings, and two that cross fix the range.
+"""
+
+import numpy as np
+
+from ovmono3d_core.mapping.association import GATE, center_slack
+from ovmono3d_core.mapping.table import drift_variances, isotropic, lengths, mahalanobis
+
+_SAME_SIDE = np.cos(np.radians(20))
+_AGEING = 10.0  # seconds in which a kept estimate's variance counts twice against a new one's
+_BEARING_SLACK = 0.05  # of the longest side
+_NO_RANGE = 100.0  # the factor on a variance of range that is not to count
+
+
+def add_views(views: np.ndarray, new: np.ndarray) -> None:
+    """Put each of N new estimates among its object's views (NxVIEWS), and drop those that it contradicts."""
+    beside = new[:, None]
+    covariances = views["covariance"] + beside["covariance"] + center_slack(beside["size"])
+    covariances += drift_variances(beside["odometer"] - views["odometer"])
+    views["source"] *= mahalanobis(views["center"] - beside["center"], covariances) < GATE
+
+    # The view of this camera from this side; else a free one; else the one from the nearest side.
+    cosines = np.einsum("nki,ni->nk", views["direction"], new["direction"])
+    same_side = (views["source"] == beside["source"]) & (cosines > _SAME_SIDE)
+    place = np.arange(len(new)), np.where(views["source"] == 0, 2, cosines + 4 * same_side).argmax(axis=1)
+    old, continued = views[place], same_side[place]
+    aged = _variances(old) * (1 + (new["clock"] - old["clock"]) / _AGEING)
+    kept = np.where(continued & (aged < _variances(new)), old, new)
+    kept["direction"][continued] = old["direction"][continued]
+    kept["reach"] = np.maximum(old["reach"] * continued, new["reach"])
+    views[place] = kept
+
+
+def fuse(objects: np.ndarray) -> None:
+    """Set the centres, covariances and sizes of objects from their views."""
+    views, rows = objects["views"], np.arange(len(objects))
+    used = views["source"] != 0
+    covariances = views["covariance"] + drift_variances(objects["odometer"][:, None] - views["odometer"])
+    best = rows, np.where(used, np.einsum("nkii->nk", covariances), np.inf).argmin(axis=1)
+    others = used.copy()
+    others[best] = False
+
+    offsets = views["center"] - views["origin"]
+    rays = offsets / lengths(offsets)[..., None]
+    along = np.einsum("nkij,nkj->nki", covariances, rays)
+    range_variances = np.einsum("nki,nki->nk", along, rays) + 1e-12
+    vaguer = along[..., None] * along[..., None, :] * (_NO_RANGE / range_variances)[..., None, None]
+    slack = isotropic(_BEARING_SLACK * views["size"].max(axis=-1) * others.any(axis=1, keepdims=True) + 1e-4)
+    information = (
+        np.linalg.inv(covariances + slack + vaguer * others[..., None, None]) * used[..., None, None]
+    )
+    objects["covariance"] = np.linalg.inv(information.sum(axis=1))
+    pull = np.einsum("nkij,nkj->ni", information, views["center"] - views["center"][best][:, None])
+    objects["center"] = views["center"][best] + np.einsum("nij,nj->ni", objects["covariance"], pull)
+    # A box keeps its apparent size when its range changes.
+    scales = lengths(objects["center"] - views["origin"][best]) / lengths(offsets[best])
+    objects["size"] = views["size"][best] * scales[:, None]
+
+
+def _variances(views: np.ndarray) -> np.ndarray:
+    return np.einsum("nii->n", views["covariance"])

@@ -1,0 +1,136 @@
+"""The map's table, with its ids and labels, and the life of a row."""
+
+import numpy as np
+
+from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.mapping.fusion import add_views, fuse
+from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, lengths, mahalanobis
+from ovmono3d_core.prompts import singular_key
+from ovmono3d_core.tracking import Tracks
+
+_CONFIRMING_HITS = 3
+_MOVING = 11.3  # chi-square of a velocity, at 99%
+_CREEP = 0.05  # metres a second that are taken as an error of the poses
+_MOVER_SECONDS, _CANDIDATE_SECONDS = 2.0, 60.0  # how long an id is held for a thing that is not remembered
+_SPARE_ROWS = 2000  # for those, beyond the remembered ones
+
+
+class Store:
+    """`table` has the dtype `OBJECT`, and grows as needed. A row's label is an index into `labels`."""
+
+    def __init__(self, max_objects: int) -> None:
+        self.max_objects, self.next_id = max_objects, 1
+        self.table = np.zeros(0, OBJECT)
+        self.labels: list[str] = []
+        self._codes: dict[str, int] = {}
+
+    def new_id(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
+
+    def code(self, label: str, add: bool = False) -> int:
+        """The index of a label, the same for all its spellings. -1 if it is unknown and not to be added."""
+        key = singular_key(label)
+        if add and key not in self._codes:
+            self._codes[key] = len(self.labels)
+            self.labels.append(label)
+        return self._codes.get(key, -1)
+
+    def holds(self, row: int, number: int) -> bool:
+        return row >= 0 and self.table["id"][row] == number
+
+    def observations(
+        self, tracks: Tracks, camera: Camera, origin: np.ndarray, clock: float, odometer: float
+    ) -> np.ndarray:
+        """Each track as an object with one view."""
+        found, seen = tracks.detections, np.zeros(len(tracks), OBJECT)
+        view, offsets = seen["views"][:, 0], found.centers - origin
+        for part in (seen, view):
+            part["center"], part["covariance"], part["size"] = found.centers, found.covariances, found.sizes
+            part["clock"], part["odometer"] = clock, odometer
+        view["source"], view["track"], view["origin"] = tracks.source or -1, tracks.ids, origin
+        view["reach"] = ranges = lengths(offsets)
+        view["direction"] = offsets / ranges[:, None]
+        seen["label"] = [self.code(label, add=True) for label in found.labels]
+        seen["rotation"], seen["rotation_covariance"] = found.rotations, found.rotation_covariances
+        seen["score"], seen["stamp"], seen["first_clock"] = found.scores, tracks.seconds, clock
+        seen["pixels"] = camera.K[0, 0] * found.sizes.max(axis=1) / ranges
+        errors = tracks.velocity_covariances + isotropic(np.array(_CREEP))
+        seen["speed"] = lengths(tracks.velocities) * (mahalanobis(tracks.velocities, errors) > _MOVING)
+        return seen
+
+    def near(self, origin: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """The rows that could be one of these observations, or be detected from here."""
+        table, farthest = self.table, seen["views"]["reach"].max(initial=0)
+        ranges = lengths(table["center"] - origin)
+        return np.flatnonzero((ranges < 2 * np.maximum(table["reach"], farthest) + 2) & (table["id"] != 0))
+
+    def absorb(self, rows: np.ndarray, seen: np.ndarray, velocity_known: np.ndarray) -> bool:
+        """Update rows by an observation each. Returns whether any was or is now a remembered object."""
+        if not len(rows):
+            return False
+        old, view, moving = self.table[rows], seen["views"][:, 0].copy(), seen["speed"] > 0
+        known = old["views"]["source"].any(axis=1)
+        seen["id"], seen["views"] = old["id"], old["views"]
+        seen["views"]["source"][moving] = 0
+        add_views(seen["views"], view)
+        fuse(seen)
+        seen["hits"], seen["reach"] = (old["hits"] + 1) * ~moving, seen["views"]["reach"].max(axis=1)
+        seen["score"] += (old["score"] - seen["score"]) * (1 - 1 / np.clip(seen["hits"], 1, 10))
+        seen["first_clock"][known] = old["first_clock"][known]
+        seen["pixels"][known] = np.minimum(old["pixels"], seen["pixels"])[known]
+        confirmed = velocity_known & (seen["hits"] >= _CONFIRMING_HITS)
+        seen["remembered"] = ~moving & (old["remembered"] | confirmed)
+        held = seen["clock"] + np.where(moving, _MOVER_SECONDS, _CANDIDATE_SECONDS)
+        seen["expires"] = np.where(seen["remembered"], np.inf, held)
+        self.table[rows] = seen
+        if (seen["remembered"] & ~old["remembered"]).any():
+            self._drop_oldest(np.flatnonzero(self.table["remembered"]), self.max_objects)
+        return bool((seen["remembered"] | old["remembered"]).any())
+
+    def merge(self, kept: int, dropped: int) -> None:
+        both = self.table[[kept, dropped]]
+        merged, views = both[[both["clock"].argmax()]], both["views"].ravel()
+        newest = np.argsort(np.where(views["source"] != 0, -views["clock"], np.inf), kind="stable")
+        merged["id"], merged["views"] = both["id"][0], views[newest[:VIEWS]]
+        for name in ("remembered", "expires", "hits", "reach"):
+            merged[name] = both[name].max()
+        merged["first_clock"] = both["first_clock"].min()
+        fuse(merged)
+        self.table[kept] = merged[0]
+        self.free(np.array([dropped]))
+
+    def forget(self, rows: np.ndarray, clock: float) -> None:
+        """Their ids are held for a while, in case they were only hidden by something unknown."""
+        table = self.table
+        table["remembered"][rows], table["hits"][rows] = False, 0
+        table["expires"][rows] = clock + _CANDIDATE_SECONDS
+
+    def expire(self, clock: float) -> None:
+        self.free(np.flatnonzero(self.table["expires"] < clock))
+
+    def free(self, rows: np.ndarray) -> None:
+        self.table[rows] = _FREE
+
+    def allocate(self, ids: list[int], in_use: np.ndarray) -> np.ndarray:
+        """An empty row for each id. None of the rows `in_use` is given up to make room."""
+        if not ids:
+            return np.empty(0, int)
+        rows = np.flatnonzero(self.table["id"] == 0)
+        if len(rows) < len(ids):
+            most = self.max_objects + max(_SPARE_ROWS, len(in_use))
+            more = min(max(len(self.table) // 2, len(ids), 64), most - len(self.table))
+            self.table = np.concatenate([self.table, np.repeat(_FREE, max(more, 0))])
+            spare = np.setdiff1d(np.flatnonzero((self.table["id"] != 0) & ~self.table["remembered"]), in_use)
+            self._drop_oldest(spare, len(spare) + len(rows) + max(more, 0) - len(ids))
+            rows = np.flatnonzero(self.table["id"] == 0)
+        self.table["id"][rows[: len(ids)]] = ids
+        return rows[: len(ids)]
+
+    def _drop_oldest(self, rows: np.ndarray, keep: int) -> None:
+        if (excess := len(rows) - keep) > 0:
+            self.free(rows[np.argpartition(self.table["clock"][rows], excess - 1)[:excess]])
+
+
+_FREE = np.zeros(1, OBJECT)
+_FREE["expires"] = np.inf

@@ -1,0 +1,71 @@
+"""What the map keeps of each object, as rows of one array. Metres and seconds, in the map's frame."""
+
+import numpy as np
+
+VIEWS = 4  # directions from which an object's estimates are kept
+LOADED = -2  # the source of the views that came from a file
+
+# One track's estimate of an object from one direction.
+VIEW = np.dtype(
+    [
+        ("source", int),  # the camera's stream. 0: this view is unused
+        ("track", int),
+        ("origin", float, 3),  # where the camera was
+        ("center", float, 3),
+        ("covariance", float, (3, 3)),
+        ("size", float, 3),
+        ("direction", float, 3),  # from the camera to the object, when it was first seen from this side
+        ("reach", float),  # the longest range from which it was detected on this side
+        ("clock", float),
+        ("odometer", float),
+    ]
+)
+
+OBJECT = np.dtype(
+    [
+        ("id", int),  # 0: this row is free
+        ("label", int),
+        ("remembered", bool),  # else it is unconfirmed, moving or forgotten, and only holds an id
+        ("center", float, 3),
+        ("reach", float),  # the longest of its views'
+        ("expires", float),
+        ("covariance", float, (3, 3)),
+        ("size", float, 3),
+        ("rotation", float, (3, 3)),
+        ("rotation_covariance", float, (3, 3)),
+        ("score", float),
+        ("speed", float),  # 0 unless it is known to move
+        ("hits", int),  # key frames in which it was detected standing
+        ("missed", float),  # seconds of clear view since it was last detected
+        ("pixels", float),  # the smallest apparent size at which it was detected
+        ("stamp", float),  # of the last frame that showed it
+        # The map's own clock and odometer never go back, whatever stamps and poses do.
+        ("first_clock", float),
+        ("clock", float),
+        ("odometer", float),
+        ("views", VIEW, VIEWS),
+    ]
+)
+
+_DRIFT_RATE, _LARGEST_DRIFT = (
+    0.01,
+    0.5,
+)  # a standard deviation: as a share of the way travelled, and in metres
+
+
+def drift_variances(travelled: np.ndarray) -> np.ndarray:
+    """...x3x3: how far the poses may have drifted since an estimate was made."""
+    return isotropic(np.minimum(_DRIFT_RATE * travelled, _LARGEST_DRIFT))
+
+
+def isotropic(deviations: np.ndarray) -> np.ndarray:
+    return np.square(deviations)[..., None, None] * np.eye(3)
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors)) + 1e-9
+
+
+def mahalanobis(offsets: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Squared distances in standard deviations."""
+    return np.einsum("...i,...i", offsets, np.linalg.solve(covariances, offsets[..., None])[..., 0])

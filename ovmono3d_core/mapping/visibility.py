@@ -1,0 +1,74 @@
+"""Whether a camera has a clear view of an object's place, so that not finding it there means something."""
+
+import numpy as np
+
+from ovmono3d_core.detections import Detections
+from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
+from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.geometry.cuboid import corners, outlines
+from ovmono3d_core.mapping.table import lengths
+
+_MARGIN = 1.25  # how much farther or smaller than ever before an object would still be detected
+_KNOWN_SIDE = np.cos(np.radians(45))
+_MOST_HIDDEN = 0.3  # the share of its outline that may be covered, or outside the image
+_DEPTH_SAMPLES = np.linspace(0.25, 0.75, 5)
+
+
+def clear_views(
+    objects: np.ndarray,
+    rows: np.ndarray,
+    camera: Camera,
+    map_from_camera: np.ndarray,
+    found: Detections,
+    depth: np.ndarray | None,
+) -> np.ndarray:
+    """Those of `rows` whose places are in plain sight, and large enough for the detector.
+
+    Args:
+        objects: The map's table.
+        rows: The objects to test.
+        camera: This frame's.
+        map_from_camera: Its 4x4 pose.
+        found: This frame's boxes, in the map's frame. Nearer ones hide an object.
+        depth: Metres, registered to the image, or None.
+    """
+    turn, origin = map_from_camera[:3, :3], map_from_camera[:3, 3]
+    centers = (objects["center"][rows] - origin) @ turn
+    ranges, longest = lengths(centers), objects["size"][rows].max(axis=1)
+    # A lens model may fold what is far outside the view back into the image.
+    widest = camera.rays(np.array([[0, 0], [camera.width, camera.height]]))[:, 2].min()
+    large = _MARGIN * camera.K[0, 0] * longest / ranges >= objects["pixels"][rows]
+    ahead = large & (centers[:, 2] > widest * ranges)
+    if not ahead.any():
+        return rows[:0]
+    rows, centers, ranges, longest = rows[ahead], centers[ahead], ranges[ahead], longest[ahead]
+    cuboids = corners(centers, objects["size"][rows], turn.T @ objects["rotation"][rows])
+    boxes, outside = outlines(camera, cuboids)
+
+    shares = box_intersections(boxes, found.boxes2d) / (box_areas(boxes)[:, None] + 1e-9)
+    nearer = lengths(found.centers - origin) < ranges[:, None]
+    # What it stands on or in is not before it, though that thing's centre may be nearer.
+    inside = np.einsum("mij,nmi->nmj", found.rotations, objects["center"][rows, None] - found.centers)
+    nearer &= (np.abs(inside) > (found.sizes + longest[:, None, None]) / 2).any(axis=2)
+    uncovered = outside + (shares * nearer).sum(axis=1) < _MOST_HIDDEN
+
+    # Walls are never detected, so the line of sight must be known to be free: because the object was seen
+    # along much the same line, because something behind it is seen now, or by depth.
+    views, rays = objects["views"][rows], centers @ turn.T / ranges[:, None]
+    known = (np.einsum("nki,ni->nk", views["direction"], rays) > _KNOWN_SIDE) & (views["source"] != 0)
+    free = (known & (_MARGIN * views["reach"] >= ranges[:, None])).any(axis=1)
+    free |= (shares * ~nearer > 1 - _MOST_HIDDEN).any(axis=1)
+    if depth is not None:
+        deviations = np.sqrt(np.einsum("nii->n", objects["covariance"][rows]))
+        measured = _sample(depth, boxes / ([camera.width, camera.height] * 2))
+        valid = (measured > 0) & np.isfinite(measured)
+        hidden = valid & (measured < (cuboids[..., 2].min(axis=1) - deviations)[:, None])
+        free = np.where(valid.mean(axis=1) > 0.5, hidden.sum(axis=1) < _MOST_HIDDEN * valid.sum(axis=1), free)
+    return rows[uncovered & free]
+
+
+def _sample(depth: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """A grid of depths in the middle of each box, whose corners are given as shares of the image."""
+    places = boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[..., None] * _DEPTH_SAMPLES
+    columns, rows = ((places[:, axis] * depth.shape[1 - axis]).astype(int) for axis in (0, 1))
+    return depth[rows[:, :, None], columns[:, None]].reshape(len(boxes), -1)

@@ -1,0 +1,277 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from ovmono3d_core import Camera, Detections
+from ovmono3d_core.errors import InputError
+from ovmono3d_core.geometry.cuboid import corners, outlines
+from ovmono3d_core.geometry.ground import UPRIGHT, level_axes
+from ovmono3d_core.io.map_file import load_map, save_map
+from ovmono3d_core.object_map import ObjectMap
+from ovmono3d_core.tracking import Tracker
+
+CAMERA = Camera([[500, 0, 320], [0, 500, 240], [0, 0, 1]], 640, 480)
+PERIOD = 0.25
+
+
+def rigid(x=0.0, y=0.0, yaw_deg=0.0, z=0.0):
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.from_euler("z", yaw_deg, degrees=True).as_matrix(), (x, y, z)
+    return pose
+
+
+def looking(x=0.0, y=0.0, yaw_deg=0.0):
+    mount = np.eye(4)
+    mount[:3, :3] = level_axes(UPRIGHT).T
+    return rigid(x, y, yaw_deg, 0.5) @ mount
+
+
+class Eye:
+    """A camera with a tracker. Its detector's bearings are good, and its ranges `scale` times too long."""
+
+    def __init__(self, remembered, scale=1.0, range_error=0.05, prompts=("chair", "person")):
+        self.remembered, self.scale, self.range_error, self.prompts = remembered, scale, range_error, prompts
+        self.tracker, self.seconds, self.rng = Tracker(), 0.0, np.random.default_rng(0)
+
+    def detect(self, things, pose):
+        centers = np.reshape([(x, y, 0.4) for _, x, y in things], (-1, 3))
+        sizes = np.reshape([[0.5, 0.5, 1.7 if thing[0] == "person" else 0.8] for thing in things], (-1, 3))
+        boxes = np.full(len(things), 0.5), np.zeros((len(things), 4)), centers, sizes
+        found = Detections.without_covariance(
+            [thing[0] for thing in things], *boxes, [np.eye(3)] * len(things)
+        )
+        found = found.transformed(np.linalg.inv(pose))
+        boxes2d, outside = outlines(CAMERA, corners(found.centers, found.sizes, found.rotations))
+        found = replace(found, boxes2d=boxes2d)[(outside < 0.3) & (found.centers[:, 2] > 0.3)]
+        along = found.centers[:, :, None] * found.centers[:, None] * self.range_error**2
+        centers = found.centers * self.scale + self.rng.normal(0, 0.005, found.centers.shape)
+        return replace(
+            found, centers=centers, sizes=found.sizes * self.scale, covariances=along + 0.02**2 * np.eye(3)
+        )
+
+    def watch(self, things, pose, seconds=1.5, odometry_error=None, **more):
+        """The ids of the last frame. `things` are (label, x, y), and `pose` is the true one."""
+        believed = pose if odometry_error is None else odometry_error @ pose
+        for _ in range(round(seconds / PERIOD)):
+            self.seconds += PERIOD
+            tracks = self.tracker.update(self.detect(things, pose), self.seconds, believed)
+            ids = self.remembered.update(replace(tracks, prompts=self.prompts), CAMERA, believed, **more)
+        return ids
+
+
+@pytest.fixture
+def remembered():
+    return ObjectMap()
+
+
+@pytest.fixture
+def eye(remembered):
+    return Eye(remembered)
+
+
+def places(remembered):
+    return remembered.objects.detections.centers[:, :2]
+
+
+CHAIRS = [("chair", 4, -0.35), ("chair", 4, 0.35)]
+
+
+def test_objects_keep_their_ids_while_the_camera_looks_away_and_from_another_side(remembered, eye):
+    ids = eye.watch(CHAIRS, looking())
+    assert remembered.objects.ids == ids == [1, 2]
+    assert eye.watch(CHAIRS, looking(yaw_deg=180), 20) == []
+    revision = remembered.revision
+    eye.watch(CHAIRS, looking(yaw_deg=180))
+    assert remembered.revision == revision
+    assert eye.watch(CHAIRS, looking(7, 2, 215)) == remembered.objects.ids == ids
+    assert places(remembered) == pytest.approx(np.array([[4, -0.35], [4, 0.35]]), abs=0.03)
+    assert remembered.objects.last_seen.tolist() == [eye.seconds] * 2
+
+
+def test_the_nearest_object_of_a_label(remembered, eye):
+    assert not remembered.nearest([0, 0, 0])
+    eye.watch([*CHAIRS, ("person", 6, 2)], looking())
+    assert remembered.nearest([5, 3, 0]).detections.labels == ["person"]
+    assert remembered.nearest([5, 3, 0], "Chairs").ids == [2]
+    assert not remembered.nearest([5, 3, 0], "sofa")
+    with pytest.raises(InputError, match="finite x, y and z"):
+        remembered.nearest([1, 2])
+
+
+def test_an_object_taken_away_goes_within_three_seconds_and_a_moved_one_leaves_no_ghost(remembered, eye):
+    eye.watch(CHAIRS, looking())
+    eye.watch([], looking(yaw_deg=180), 5)
+    eye.watch(CHAIRS[:1], looking(), 1)
+    assert len(remembered.objects) == 2  # a few misses are the detector's
+    eye.watch(CHAIRS[:1], looking(), 2)
+    assert remembered.objects.ids == [1]
+    eye.watch([("chair", 3, 1.2)], looking(), 3)
+    assert places(remembered) == pytest.approx(np.array([[3, 1.2]]), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "things, pose, more",
+    [
+        ([], looking(-4), {}),  # from farther than it was ever detected
+        ([], looking(4, 4, -90), {}),  # from a side on which there may be a wall
+        ([], looking(yaw_deg=33), {}),  # at the image's border
+        ([("person", 2, 0)], looking(), {}),
+        ([], looking(), {"depth": np.full((48, 64), 2.0)}),
+    ],
+)
+def test_an_object_is_not_forgotten_without_a_clear_view(remembered, eye, things, pose, more):
+    eye.watch([("chair", 4, 0)], looking())
+    eye.watch(things, pose, 6, **more)
+    assert remembered.nearest([4, 0, 0], "chair").ids == [1]
+
+
+@pytest.mark.parametrize("things, depth", [([], np.full((48, 64), 7.0)), ([("person", 4, -1)], None)])
+def test_depth_or_something_behind_it_proves_a_clear_view_from_a_new_side(remembered, eye, things, depth):
+    eye.watch([("chair", 4, 0)], looking())
+    eye.watch(things, looking(4, 4, -90), 3, depth=depth)
+    assert not remembered.nearest([4, 0, 0], "chair")
+
+
+def test_an_object_that_was_hidden_by_something_unknown_gets_its_id_back(remembered, eye):
+    eye.watch(CHAIRS, looking())
+    eye.watch([], looking(), 5)
+    assert not remembered.objects
+    assert eye.watch(CHAIRS, looking()) == remembered.objects.ids == [1, 2]
+
+
+def test_what_is_no_longer_looked_for_is_kept(remembered, eye):
+    eye.watch(CHAIRS, looking())
+    eye.prompts = ("person",)
+    eye.tracker.reset()
+    eye.watch([], looking(), 6)
+    eye.prompts = ("chairs",)
+    assert eye.watch([("chairs", x, y) for _, x, y in CHAIRS], looking()) == remembered.objects.ids == [1, 2]
+
+
+def test_a_walker_leaves_no_trail_and_is_remembered_once_it_stands(remembered, eye):
+    ids = set()
+    for step in range(16):
+        ids |= {*eye.watch([("person", 5, step / 4 - 2)], looking(), PERIOD)}
+        assert not remembered.objects
+    ids |= {*eye.watch([("person", 5, 2)], looking(), 4)}
+    assert set(remembered.objects.ids) == ids == {1}
+    for step in range(12):
+        eye.watch([("person", 5, 2 - step / 4)], looking(), PERIOD)
+    assert not remembered.objects
+
+
+def test_two_cameras_give_one_id_and_their_bearings_fix_the_range(remembered):
+    front, side = Eye(remembered, 1.3, 0.25), Eye(remembered, 1.3, 0.25)
+    things = [("chair", 4, 0), ("chair", 4, -4)]
+    for _ in range(8):
+        seen = front.watch(things, looking(), PERIOD), side.watch(things, looking(2, 3, -65), PERIOD)
+    assert seen == ([1], [1, 2])
+    assert places(remembered)[0] == pytest.approx([4, 0], abs=0.05)  # each alone is 1.2 m out
+    assert remembered.objects.detections.sizes[0] == pytest.approx([0.5, 0.5, 0.8], rel=0.05)
+
+
+def test_two_cameras_give_a_walker_one_id(remembered):
+    eyes, ids = [(Eye(remembered), looking()), (Eye(remembered), looking(0, 1, -10))], set()
+    for step in range(12):
+        for eye, pose in eyes:
+            ids |= {*eye.watch([("person", 5, step / 4 - 1.5)], pose, PERIOD)}
+    assert ids == {1}
+
+
+def test_without_a_pose_tracks_get_ids_of_their_own_and_nothing_is_remembered(remembered, eye):
+    tracker, found = Tracker(), eye.detect(CHAIRS, looking())
+    ids = [remembered.update(tracker.update(found, step / 10), CAMERA, None) for step in range(5)]
+    assert ids == [[1, 2]] * 5 and not remembered.objects
+    assert eye.watch(CHAIRS, looking()) == [3, 4]
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_objects_follow_a_jump_of_the_maps_frame(remembered, eye, told):
+    things, jump = [*CHAIRS, ("chair", -3, 0)], rigid(1.5, -2, 30)
+    before = {"map_from_fixed": np.eye(4)} if told else {}
+    eye.watch(things, looking(yaw_deg=180), **before)
+    ids = eye.watch(things, looking(), **before)
+    after = {"map_from_fixed": jump} if told else {"odometry_error": jump}
+    eye.watch(things, looking(), 4, **after)
+    assert remembered.objects.ids == [1, *ids]
+    if not told:  # the tracker took the jump for travel, which its next tracks know nothing of
+        eye.watch([], looking(yaw_deg=90), 3, **after)
+        assert eye.watch(things, looking(), **after) == ids
+    expected = np.array([[-3, 0], [4, -0.35], [4, 0.35]]) @ jump[:2, :2].T + jump[:2, 3]
+    assert places(remembered) == pytest.approx(expected, abs=0.1)
+
+
+def test_a_loop_closure_straightens_the_way_and_joins_what_drift_had_doubled(remembered, eye):
+    things, corners_of_loop = [("chair", 4, 0), ("chair", 24, 20)], [(20, 0), (20, 20), (0, 20), (0, 0)]
+    eye.watch(things, looking(), map_from_fixed=np.eye(4))
+    for leg, (x, y) in enumerate(corners_of_loop, 1):
+        near = [thing for thing in things if thing[2] == y and thing[1] == x + 4]
+        eye.watch([], looking(x, y, 180), 3, rigid(y=leg * 0.6), map_from_fixed=np.eye(4))
+        eye.watch(near, looking(x, y), 1.5, rigid(y=leg * 0.6), map_from_fixed=np.eye(4))
+    assert remembered.objects.ids == [1, 2, 3]
+    assert eye.watch(things[:1], looking(), PERIOD, rigid(y=2.4), map_from_fixed=rigid(y=-2.4)) == [1]
+    assert places(remembered) == pytest.approx(np.array([[4, 0], [24, 20]]), abs=0.1)
+
+
+def test_memory_is_bounded_and_the_oldest_objects_go_first(monkeypatch):
+    monkeypatch.setattr("ovmono3d_core.mapping.store._SPARE_ROWS", 10)
+    remembered = ObjectMap(max_objects=6)
+    eye = Eye(remembered)
+    for step in range(20):
+        eye.watch([], looking(30 * step, yaw_deg=180), PERIOD)
+        ids = eye.watch([(label, x + 30 * step, y) for label, x, y in CHAIRS], looking(30 * step), 1)
+    assert remembered.objects.ids == list(range(ids[-1] - 5, ids[-1] + 1))
+    assert len(remembered.store.table) <= 16
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ids_are_distinct_and_boxes_finite_whatever_is_seen(seed):
+    rng, remembered = np.random.default_rng(seed), ObjectMap(max_objects=5)
+    eyes = [Eye(remembered, scale, 0.2) for scale in (0.8, 1.3)]
+    things = [("chair", *place) for place in rng.normal(0, 2, (14, 2))]
+    for _ in range(40):
+        pose, jump = looking(*rng.normal(0, [3, 3, 90])), rigid(*rng.normal(0, 0.3, 3) * (rng.random() < 0.2))
+        visible = [thing for thing in things if rng.random() < 0.8] + things[:1]
+        ids = eyes[rng.integers(2)].watch(visible, pose, PERIOD * rng.integers(1, 6), map_from_fixed=jump)
+        assert len(set(ids)) == len(ids)
+        assert len(set(remembered.objects.ids)) == len(remembered.objects) <= 5
+
+
+def test_a_saved_map_loads_and_goes_on(remembered, eye, tmp_path):
+    eye.watch([*CHAIRS, ("Stühl 椅子", 6, 2)], looking())
+    save_map(remembered, file := tmp_path / "map.json", "site")
+    file.write_text(json.dumps(json.loads(file.read_bytes()), indent=1), "utf-8-sig", newline="\r\n")
+    loaded, frame = load_map(file)
+    before, after = remembered.objects, loaded.objects
+    assert (frame, after.ids, after.detections.labels) == ("site", before.ids, before.detections.labels)
+    for name in ("scores", "centers", "sizes", "rotations", "covariances", "rotation_covariances"):
+        assert np.array_equal(getattr(after.detections, name), getattr(before.detections, name))
+    assert Eye(loaded).watch([CHAIRS[1], ("chair", 3, -1.2)], looking(), 3) == [2, 4]
+    assert loaded.objects.ids == [2, 3, 4]
+
+    remembered.clear()
+    save_map(remembered, file)
+    assert Eye(load_map(file)[0]).watch(CHAIRS, looking()) == [4, 5]
+
+
+def test_a_cut_corrupted_or_newer_file_is_named(remembered, eye, tmp_path):
+    eye.watch(CHAIRS, looking())
+    save_map(remembered, file := tmp_path / "map.json")
+    whole, rng = file.read_bytes(), np.random.default_rng(0)
+    file.write_bytes(whole.replace(b'"version":1', b'"version":2'))
+    with pytest.raises(InputError, match="version 2"):
+        load_map(file)
+    for place in rng.integers(len(whole) - 2, size=150):
+        file.write_bytes(whole[:place])
+        with pytest.raises(InputError, match=r"map\.json"):
+            load_map(file)
+        file.write_bytes(whole[:place] + bytes([rng.choice(list(b"09-e,]\xff"))]) + whole[place + 1 :])
+        try:
+            loaded, _ = load_map(file)
+        except InputError as error:
+            assert str(file) in str(error)
+        else:
+            Eye(loaded).watch(CHAIRS, looking(), PERIOD)
