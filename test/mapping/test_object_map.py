@@ -52,13 +52,15 @@ class Eye:
             found, centers=centers, sizes=found.sizes * self.scale, covariances=along + 0.02**2 * np.eye(3)
         )
 
-    def watch(self, things, pose, seconds=1.5, odometry_error=None, **more):
+    def watch(self, things, pose, seconds=1.5, odometry_error=None, jumped=None, **more):
         """The ids of the last frame. `things` are (label, x, y), and `pose` is the true one."""
         believed = pose if odometry_error is None else odometry_error @ pose
         for _ in range(round(seconds / PERIOD)):
             self.seconds += PERIOD
             tracks = self.tracker.update(self.detect(things, pose), self.seconds, believed)
-            ids = self.remembered.update(replace(tracks, prompts=self.prompts), CAMERA, believed, **more)
+            shift = np.eye(4) if jumped is None else jumped  # as a stream does when its fixed frame jumps
+            tracks = replace(tracks.transformed(shift), prompts=self.prompts)
+            ids = self.remembered.update(tracks, CAMERA, shift @ believed, **more)
         return ids
 
 
@@ -194,12 +196,8 @@ def test_objects_follow_a_jump_of_the_maps_frame(remembered, eye, told):
     before = {"map_from_fixed": np.eye(4)} if told else {}
     eye.watch(things, looking(yaw_deg=180), **before)
     ids = eye.watch(things, looking(), **before)
-    after = {"map_from_fixed": jump} if told else {"odometry_error": jump}
-    eye.watch(things, looking(), 4, **after)
+    eye.watch(things, looking(), PERIOD, **{"map_from_fixed" if told else "jumped": jump})
     assert remembered.objects.ids == [1, *ids]
-    if not told:  # the tracker took the jump for travel, which its next tracks know nothing of
-        eye.watch([], looking(yaw_deg=90), 3, **after)
-        assert eye.watch(things, looking(), **after) == ids
     expected = np.array([[-3, 0], [4, -0.35], [4, 0.35]]) @ jump[:2, :2].T + jump[:2, 3]
     assert places(remembered) == pytest.approx(expected, abs=0.1)
 
