@@ -16,6 +16,7 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   ${core_definitions}:msg/TrackArray.msg
   msg/Stats.msg
   srv/Detect.srv
+  srv/Nearest.srv
   DEPENDENCIES ${message_dependencies}
 )
 

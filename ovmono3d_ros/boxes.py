@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
-from vision_msgs.msg import Detection2DArray
 
 from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_ros.recent import Recent
@@ -19,7 +18,7 @@ class BoxPairer:
     def __init__(self, node: Node, topic: str, on_pair: Callable[[Any, Any], None]) -> None:
         self.name, self._on_pair = topic, on_pair
         self.boxes = MatchedSubscription(
-            node, node.resolve_topic_name(topic), [Detection2DArray], self._on_boxes
+            node, node.resolve_topic_name(topic), ["vision_msgs/msg/Detection2DArray"], self._on_boxes
         )
         self._images, self._unpaired = Recent(), Recent()
 

@@ -1,49 +1,69 @@
-"""What the node tells about itself: throttled logs, /diagnostics and ~/stats."""
+"""What the node and each camera tell about themselves: throttled logs, /diagnostics and ~/stats."""
 
 import re
 import time
+import traceback
 from collections import Counter, deque
 from threading import Lock
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from ovmono3d.msg import Stats
+from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from ovmono3d_core.errors import EngineError, InputError, OutputError
 from ovmono3d_core.io.messages.geometry import nanoseconds
-from ovmono3d_ros.messages import publisher_on
+from ovmono3d_core.io.messages.types import Make
 
 _REPEAT_SECONDS = 30.0
 _RATE_WINDOW_SECONDS = 5.0
+_EVENTS = "received", "published", "dropped", "faults"
+
+
+def explain(error: Exception) -> str:
+    """The message of an error that we raised ourselves, or the traceback of any other."""
+    expected = isinstance(error, InputError | EngineError | OutputError)
+    return str(error) if expected else "".join(traceback.format_exception(error))
 
 
 class Health:
-    """Each subject has at most one problem, which stands until the subject is reported on again."""
+    """One entry of /diagnostics. Each subject has at most one problem, which stands until it is replaced.
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._diagnostics = publisher_on(node, DiagnosticArray, "/diagnostics", 5)
-        self._stats = publisher_on(node, Stats, "~/stats", 10)
+    Args:
+        node: Gives the log and the clock.
+        name: Of the entry, after the node's own.
+        prefix: Starts each line of the log.
+    """
+
+    def __init__(self, node: Node, name: str, prefix: str = "") -> None:
+        self._node, self._name, self._prefix = node, name, prefix
         self._lock = Lock()
         self._problems: dict[str, tuple[bytes, str]] = {}
         self._logged: dict[str, float] = {}
         self._counts: Counter[str] = Counter()
-        self._times: dict[str, deque[float]] = {name: deque(maxlen=100) for name in ("received", "published")}
-        self._last = Stats()
+        self._times: dict[str, deque[float]] = {event: deque(maxlen=100) for event in _EVENTS[:2]}
+        self._age = self._inference_time = 0.0
+        self._stages: dict[str, float] = {}
         self.backend = self.precision = ""
+
+    def info(self, text: str) -> None:
+        self._node.get_logger().info(self._prefix + text)
 
     def error(self, subject: str, text: str) -> None:
         if self._note(subject, DiagnosticStatus.ERROR, text):
-            self._node.get_logger().error(text)
+            self._node.get_logger().error(self._prefix + text)
 
     def warn(self, subject: str, text: str) -> None:
         """Empty text means that all is well."""
         if self._note(subject, DiagnosticStatus.WARN, text):
-            self._node.get_logger().warning(text)
+            self._node.get_logger().warning(self._prefix + text)
 
     def clear(self, *subjects: str) -> None:
         for subject in subjects:
             self._note(subject, DiagnosticStatus.OK, "")
+
+    def clear_all_but(self, *subjects: str) -> None:
+        with self._lock:
+            self._problems = {name: problem for name, problem in self._problems.items() if name in subjects}
 
     def _note(self, subject: str, level: bytes, text: str) -> bool:
         """Whether the log should have it. Texts that differ only in their numbers are the same."""
@@ -69,50 +89,45 @@ class Health:
             published = self._times["published"]
             return not self._problems and bool(published) and time.monotonic() - published[-1] < 1
 
-    def frame_done(self, header: Any, inference_time: float, stages: dict[str, float]) -> None:
+    def frame_done(self, stamp: Any, inference_time: float, stages: dict[str, float]) -> None:
         self.count("published")
-        stamp = nanoseconds(header.stamp)
-        self._last = Stats(
-            header=header,
-            age=(self._node.get_clock().now().nanoseconds - stamp) / 1e9 if stamp else 0.0,
-            inference_time=inference_time,
-            stages=list(stages),
-            stage_times=list(stages.values()),
-            **self._totals(),
-        )
-        self._stats.publish(self._last)
+        taken = nanoseconds(stamp)
+        self._age = (self._node.get_clock().now().nanoseconds - taken) / 1e9 if taken else 0.0
+        self._inference_time, self._stages = inference_time, stages
 
-    def _totals(self) -> dict[str, Any]:
+    def stats_message(self, make: Make, stamp: Any, frame_id: str) -> Any:
+        """The Stats of the last frame, which had this stamp."""
+        header = make("std_msgs/msg/Header", stamp=stamp, frame_id=frame_id)
+        stages = {"stages": list(self._stages), "stage_times": list(self._stages.values())}
+        return make("ovmono3d/msg/Stats", header=header, **stages, **self._figures())
+
+    def status(self, state: str) -> DiagnosticStatus:
+        with self._lock:
+            problems = sorted(self._problems.values(), reverse=True)
+        values = {"state": state, **self._figures()}
+        values |= {f"{stage}_time": took for stage, took in self._stages.items()}
+        return DiagnosticStatus(
+            level=problems[0][0] if problems else DiagnosticStatus.OK,
+            name=f"{self._node.get_fully_qualified_name().lstrip('/')}: {self._name}",
+            message="; ".join(text for _, text in problems) or state,
+            hardware_id=self.backend or "none",
+            values=[
+                KeyValue(key=key, value=f"{value:.4f}" if isinstance(value, float) else str(value))
+                for key, value in values.items()
+            ],
+        )
+
+    def _figures(self) -> dict[str, Any]:
         with self._lock:
             return {
                 "input_rate": _rate(self._times["received"]),
                 "output_rate": _rate(self._times["published"]),
-                **{event: self._counts[event] for event in ("received", "published", "dropped", "faults")},
+                **{event: self._counts[event] for event in _EVENTS},
                 "backend": self.backend,
                 "precision": self.precision,
+                "age": self._age,
+                "inference_time": self._inference_time,
             }
-
-    def publish_diagnostics(self, state: str) -> None:
-        with self._lock:
-            problems = sorted(self._problems.values(), reverse=True)
-        last = self._last
-        values = {"state": state, **self._totals(), "age": last.age, "inference_time": last.inference_time}
-        values |= {f"{stage}_time": took for stage, took in zip(last.stages, last.stage_times, strict=True)}
-        message = DiagnosticArray()
-        message.header.stamp = self._node.get_clock().now().to_msg()
-        message.status = [
-            DiagnosticStatus(
-                level=problems[0][0] if problems else DiagnosticStatus.OK,
-                name=f"{self._node.get_fully_qualified_name().lstrip('/')}: detector",
-                message="; ".join(text for _, text in problems) or state,
-                hardware_id=self.backend or "none",
-                values=[
-                    KeyValue(key=key, value=f"{value:.4f}" if isinstance(value, float) else str(value))
-                    for key, value in values.items()
-                ],
-            )
-        ]
-        self._diagnostics.publish(message)
 
 
 def _rate(times: deque[float]) -> float:

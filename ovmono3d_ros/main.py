@@ -5,10 +5,10 @@ import os
 import signal
 import sys
 import time
-import traceback
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event, Thread
+from threading import Thread
 from typing import Any, NoReturn
 
 _CLEAN_UP_SECONDS = 1.2
@@ -17,13 +17,13 @@ _CLEAN_UP_SECONDS = 1.2
 class _ToRosLog(logging.Handler):
     def __init__(self, logger: Any) -> None:
         super().__init__()
-        self._logger = logger
+        self.logger = logger
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            self._logger.warning(record.getMessage())
+            self.logger.warning(record.getMessage())
         else:
-            self._logger.info(record.getMessage())
+            self.logger.info(record.getMessage())
 
 
 def _interrupt_once(*_: Any) -> None:
@@ -75,11 +75,11 @@ def main() -> NoReturn:
 
 def _run() -> int:
     import rclpy
-    from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions
 
     from ovmono3d_core.errors import InputError
     from ovmono3d_ros.arguments import with_even_lists
+    from ovmono3d_ros.executors import Executors
     from ovmono3d_ros.node import DetectorNode
 
     with TemporaryDirectory() as folder:
@@ -89,38 +89,23 @@ def _run() -> int:
         except RuntimeError as error:
             print(f"ovmono3d: ROS cannot read the arguments or a parameter file: {error}", file=sys.stderr)
             return 1
+    core_log = logging.getLogger("ovmono3d_core")
+    core_log.setLevel(logging.INFO)
+    core_log.addHandler(to_ros := _ToRosLog(rclpy.logging.get_logger("ovmono3d")))
     try:
         node = DetectorNode()
     except InputError as error:
-        rclpy.logging.get_logger("ovmono3d").fatal(f"Bad parameter: {error}")
+        to_ros.logger.fatal(f"Bad parameter: {error}")
         rclpy.shutdown()
         return 1
-    core_log = logging.getLogger("ovmono3d_core")
-    core_log.setLevel(logging.INFO)
-    core_log.addHandler(_ToRosLog(node.get_logger()))
+    to_ros.logger = node.get_logger()
 
-    executor = SingleThreadedExecutor()
-    executor.add_node(node)
-    stopping = Event()
-
-    def spin() -> None:
-        while not stopping.is_set():
-            try:
-                executor.spin_once()
-            except Exception:  # a message that cannot be read, or a caller that has left
-                node.health.error("frame", f"A callback failed: {traceback.format_exc()}")
-
-    spinner = Thread(target=spin, daemon=True)
-    spinner.start()
-    try:
+    executors = Executors(node, lambda trace: node.health.error("frame", f"A callback failed: {trace}"))
+    with suppress(KeyboardInterrupt):
         node.work()
-    except KeyboardInterrupt:
-        stopping.set()
-        executor.wake()
-        spinner.join(0.5)
-        node.outputs.clear_markers()
-    if not spinner.is_alive():  # else it waits for a build that was just stopped
-        executor.shutdown()
+    is_idle = executors.stop()
+    node.close()
+    if is_idle:
         node.destroy_node()
     rclpy.shutdown()
     return 0

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 
@@ -20,7 +19,7 @@ from ovmono3d_core.io.messages.viewpoint import (
     site_from_camera,
 )
 from ovmono3d_ros.health import Health
-from ovmono3d_ros.messages import make
+from ovmono3d_ros.messages import LATCHED, make, message_type
 from ovmono3d_ros.settings import Config
 from ovmono3d_ros.transforms import NO_TF
 
@@ -29,6 +28,8 @@ _LARGEST_SITE_TILT_DEG = 0.3
 
 
 class MountReporter:
+    """One camera's."""
+
     def __init__(self, node: Node, health: Health) -> None:
         self._node, self._health = node, health
         self._static_tf: Any = None
@@ -45,10 +46,12 @@ class MountReporter:
             f"Camera {view.optical_frame!r}: {camera.width}x{camera.height}, fx {fx:.1f}, fy {fy:.1f}, "
             f"cx {cx:.1f}, cy {cy:.1f}, {lens} distortion"
         )
-        identity = text, config.camera, config.frames, config.node.view_frame
+        identity = text, config.camera, config.frames, config.node.view_frame, view.level_frame
         overdue = time.monotonic() - self._logged_at > _MOVING_MOUNT_LOG_SECONDS
         if identity != self._camera or (mount != self._mount and overdue):
-            self._node.get_logger().info(f"{text}; {mount}")
+            self._health.info(
+                f"{text}; {mount}" + (view.level_frame and f", from {view.level_frame!r} in TF")
+            )
             self._health.warn("mount", _suspicion(view, config, lookup_now))
             self._logged_at = time.monotonic()
             self._camera, self._mount = identity, mount
@@ -56,16 +59,12 @@ class MountReporter:
                 self._broadcast(links)
 
     def _broadcast(self, links: list[Any]) -> None:
-        try:
-            from tf2_msgs.msg import TFMessage
-        except ImportError:
-            self._health.warn("view_frame", f"view_frame and site_frame are not broadcast: {NO_TF}")
-            return
+        if (kind := message_type("tf2_msgs/msg/TFMessage")) is None:
+            return self._health.warn("view_frame", f"view_frame and site_frame are not broadcast: {NO_TF}")
         # tf2_ros's own static broadcaster never updates a frame that it has sent.
         if self._static_tf is None:
-            latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-            self._static_tf = self._node.create_publisher(TFMessage, "/tf_static", latched)
-        self._static_tf.publish(TFMessage(transforms=links))
+            self._static_tf = self._node.create_publisher(kind, "/tf_static", LATCHED)
+        self._static_tf.publish(kind(transforms=links))
 
 
 def _links(view: Viewpoint, config: Config) -> list[Any]:

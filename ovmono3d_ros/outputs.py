@@ -1,73 +1,65 @@
-"""The node's result topics. All but the detections are built only while someone subscribes."""
+"""What one camera offers, whether or not the node is active."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from ovmono3d.msg import TrackArray
+from ovmono3d.msg import Stats, TrackArray
 from rclpy.node import Node
 from sensor_msgs.msg import Image, PointCloud2
-from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.io.drawing import draw_overlay
-from ovmono3d_core.io.messages.detections import detections_2d_message, detections_message, tracks_message
-from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_core.io.messages.markers import markers_message
-from ovmono3d_core.io.messages.obstacles import obstacles_message
-from ovmono3d_core.io.messages.viewpoint import Viewpoint
-from ovmono3d_core.tracking import Tracks
-from ovmono3d_ros.messages import make, publisher_on
+from ovmono3d_core.io.messages.pipeline import FrameResult
+from ovmono3d_ros.health import Health
+from ovmono3d_ros.messages import make, offer, publisher_on
+from ovmono3d_ros.mount import MountReporter
+from ovmono3d_ros.service import DetectService
 
 
 class Outputs:
-    def __init__(self, node: Node) -> None:
-        self._detections = publisher_on(node, Detection3DArray, "~/detections", 5)
-        self._detections_2d = publisher_on(node, Detection2DArray, "~/detections_2d", 5)
-        self._tracks = publisher_on(node, TrackArray, "~/tracks", 5)
-        self._markers = publisher_on(node, MarkerArray, "~/markers", 1)
-        self._obstacles = publisher_on(node, PointCloud2, "~/obstacles", 1)
-        self._debug_image = publisher_on(node, Image, "~/debug_image", 1)
-        self._shown: Header | None = None
+    """Its topics, service, frames and diagnostics. All but the detections are built only for a subscriber.
+
+    Args:
+        node: Makes the publishers.
+        name: The camera's, which its topics go under. Empty if it is the only one.
+        health: The camera's.
+    """
+
+    def __init__(self, node: Node, name: str, health: Health) -> None:
+        under = f"~/{name}" if name else "~"
+        self.health, self.mount = health, MountReporter(node, health)
+        self.service = DetectService(node, f"{under}/detect")
         self.published_at = 0.0  # time.monotonic()
+        self._detections = publisher_on(node, Detection3DArray, f"{under}/detections", 5)
+        self._detections_2d = publisher_on(node, Detection2DArray, f"{under}/detections_2d", 5)
+        self._tracks = publisher_on(node, TrackArray, f"{under}/tracks", 5)
+        self._markers = publisher_on(node, MarkerArray, f"{under}/markers", 1)
+        self._obstacles = publisher_on(node, PointCloud2, f"{under}/obstacles", 1)
+        self._clearing = publisher_on(node, PointCloud2, f"{under}/clearing", 1)
+        self._debug_image = publisher_on(node, Image, f"{under}/debug_image", 1)
+        self._stats = publisher_on(node, Stats, f"{under}/stats", 10)
+        self._shown: Any = None  # the header of the markers
 
-    def publish(
-        self,
-        stamp: Any,
-        rgb: np.ndarray,
-        view: Viewpoint,
-        found: Detections,
-        tracks: Tracks | None,
-        obstacle_spacing: float,
-    ) -> None:
-        """`found` is in the camera's frame. `tracks`, if any, stand in for it in 3D."""
-        header = Header(stamp=stamp, frame_id=view.output_frame)
-        image_header = Header(stamp=stamp, frame_id=view.optical_frame)
-        boxes = view.to_output(found) if tracks is None else tracks.detections
-        ids, velocities = (None, None) if tracks is None else (tracks.ids, tracks.velocities)
+    def publish(self, result: FrameResult, spacing: float, decode_time: float, inference_time: float) -> None:
+        """`spacing` is that of the obstacles' points, in metres. The times are in seconds."""
+        began, detections = time.perf_counter(), result.detections_message(make)
+        self._detections.publish(detections)
+        offer(self._detections_2d, result.detections_2d_message)
+        if result.in_fixed is not None:
+            offer(self._tracks, result.tracks_message)
+        offer(self._obstacles, result.obstacles_message, spacing)
+        offer(self._clearing, result.clearing_message)
+        offer(self._markers, result.markers_message)
+        offer(self._debug_image, result.debug_image_message)
+        self._shown, self.published_at = detections.header, time.monotonic()
 
-        self._detections.publish(detections_message(make, header, boxes, ids))
-        _offer(self._detections_2d, lambda: detections_2d_message(make, image_header, found, ids))
-        if tracks is not None:
-            motion = tracks.ids, tracks.velocities, tracks.velocity_covariances
-            _offer(self._tracks, lambda: tracks_message(make, header, boxes, *motion))
-        _offer(self._obstacles, lambda: obstacles_message(make, header, boxes, obstacle_spacing))
-        _offer(self._markers, lambda: markers_message(make, header, boxes, ids, velocities))
-        _offer(
-            self._debug_image,
-            lambda: image_message(make, image_header, draw_overlay(rgb, view.camera, found)),
-        )
-        self._shown, self.published_at = header, time.monotonic()
+        stages = {"decode": decode_time, **result.stage_seconds, "publish": time.perf_counter() - began}
+        self.health.frame_done(result.stamp, inference_time, stages)
+        offer(self._stats, self.health.stats_message, result.stamp, result.view.optical_frame)
 
     def clear_markers(self) -> None:
         if self._shown is not None:
             self._markers.publish(markers_message(make, self._shown, Detections.empty()))
             self._shown = None
-
-
-def _offer(publisher: Any, build: Callable[[], Any]) -> None:
-    if publisher.get_subscription_count():
-        publisher.publish(build())

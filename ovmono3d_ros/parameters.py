@@ -1,7 +1,7 @@
 """Declares the settings as ROS parameters, and passes checked changes on."""
 
 import array
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor, SetParametersResult
@@ -10,7 +10,7 @@ from rclpy.parameter import Parameter
 
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_ros.reference import allowed_values
-from ovmono3d_ros.settings import FIELDS, Config, bounds, holds_numbers, read_overrides
+from ovmono3d_ros.settings import Config, bounds, field_of, holds_numbers, read_overrides
 
 
 def declare_parameters(node: Node) -> tuple[Config, list[str]]:
@@ -21,7 +21,7 @@ def declare_parameters(node: Node) -> tuple[Config, list[str]]:
         if not node.has_parameter(name) and not name.startswith("qos_overrides.")
     }
     config, complaints = read_overrides(overrides)
-    _check_topic(node, overrides)
+    _check_topics(node, dict(config.parameters()))
     for name, value in config.parameters():
         node.declare_parameter(name, value, _descriptor(name, value), ignore_override=True)
         if value == []:  # which rclpy takes for bytes
@@ -29,15 +29,15 @@ def declare_parameters(node: Node) -> tuple[Config, list[str]]:
     return config, complaints
 
 
-def on_change(node: Node, apply: Callable[[dict[str, Any]], None]) -> None:
-    """`apply` refuses a change by raising, and its message goes back to the caller."""
+def on_change(node: Node, names: Collection[str], apply: Callable[[dict[str, Any]], None]) -> None:
+    """`apply` gets the changes. It refuses them by raising, and its message goes back to the caller."""
 
     def answer(parameters: list[Parameter]) -> SetParametersResult:
-        changes = {parameter.name: _plain(parameter) for parameter in parameters if parameter.name in FIELDS}
+        changes = {parameter.name: _plain(parameter) for parameter in parameters if parameter.name in names}
         try:
             if None in changes.values():
                 raise InputError('a parameter cannot be deleted; an optional one is unset with ""')
-            _check_topic(node, changes)
+            _check_topics(node, changes)
             apply(changes)
         except (InputError, EngineError) as error:
             node.get_logger().warning(f"Refused a change of parameters: {error}")
@@ -47,12 +47,14 @@ def on_change(node: Node, apply: Callable[[dict[str, Any]], None]) -> None:
     node.add_on_set_parameters_callback(answer)
 
 
-def _check_topic(node: Node, values: dict[str, Any]) -> None:
-    if topic := values.get("boxes_topic"):
-        try:
-            node.resolve_topic_name(str(topic))
-        except RuntimeError:
-            raise InputError(f"boxes_topic: {topic!r:.60} is not a topic's name") from None
+def _check_topics(node: Node, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        topics = str(value).split(",") if name.endswith("_topic") else []
+        for topic in filter(None, map(str.strip, topics)):
+            try:
+                node.resolve_topic_name(topic)
+            except RuntimeError:
+                raise InputError(f"{name}: {topic!r:.60} is not a topic's name") from None
 
 
 def _plain(parameter: Parameter) -> Any:
@@ -60,11 +62,11 @@ def _plain(parameter: Parameter) -> Any:
 
 
 def _list_type(name: str) -> Parameter.Type:
-    return Parameter.Type.DOUBLE_ARRAY if holds_numbers(FIELDS[name]) else Parameter.Type.STRING_ARRAY
+    return Parameter.Type.DOUBLE_ARRAY if holds_numbers(field_of(name)) else Parameter.Type.STRING_ARRAY
 
 
 def _descriptor(name: str, value: Any) -> ParameterDescriptor:
-    field = FIELDS[name]
+    field = field_of(name)
     descriptor = ParameterDescriptor(
         type=(_list_type(name) if value == [] else Parameter(name, value=value).type_).value,
         description=field.description,

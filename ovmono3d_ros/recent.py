@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any
 
 from ovmono3d_core.io.messages.geometry import nanoseconds
+from ovmono3d_core.io.messages.video import VideoImage
 
 _MOST_BYTES = 256 * 2**20
 
@@ -45,4 +46,6 @@ class Recent:
 
 
 def _size(message: Any) -> int:
+    if isinstance(message, VideoImage):
+        return message.width * message.height * 3 // 2
     return len(getattr(message, "data", ()))

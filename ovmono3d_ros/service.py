@@ -1,7 +1,8 @@
-"""The ~/detect service: requests wait here until the worker has an image taken after them."""
+"""The ~/detect service: requests wait here until the camera has an image taken after them."""
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
@@ -13,6 +14,7 @@ from rclpy.task import Future
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.settings import DetectorSettings
+from ovmono3d_ros.health import explain
 from ovmono3d_ros.inputs import Frame
 
 MAX_TIMEOUT = 60.0
@@ -39,20 +41,34 @@ class Request:
 
 
 class DetectService:
-    def __init__(self, node: Node, admit: Callable[[Detect.Request], tuple[float, float]]) -> None:
-        """`admit` gives the default timeout and when the wait can begin, or raises `InputError`."""
-        self._node, self._admit = node, admit
-        self._lock = Lock()
+    """One camera's. It refuses every request until it is opened."""
+
+    def __init__(self, node: Node, name: str) -> None:
+        self._node, self._lock = node, Lock()
+        self._admit: Callable[[str], tuple[float, float]] | None = None
         self._waiting: list[Request] = []
+        self._searches = ThreadPoolExecutor(1)  # beside the camera's thread, whose boxes go on meanwhile
+        self._unanswered = 0
         # In a group of its own, so that a waiting request holds up no other callback.
-        node.create_service(Detect, "~/detect", self._serve, callback_group=ReentrantCallbackGroup())
+        node.create_service(Detect, name, self._serve, callback_group=ReentrantCallbackGroup())
+
+    def open(self, admit: Callable[[str], tuple[float, float]]) -> None:
+        """`admit` takes a request's frame_id, and gives the default timeout and when the wait can begin."""
+        self._admit = admit
+
+    def close(self) -> None:
+        self._admit = None
+        for request in self._remove(lambda _: True):
+            self.fail(request, "the node was deactivated")
 
     async def _serve(self, asked: Detect.Request, _: Detect.Response) -> Detect.Response:
         try:
-            default_timeout, begins = self._admit(asked)
+            if (admit := self._admit) is None:
+                raise InputError("the node is unconfigured or inactive")
+            default_timeout, begins = admit(asked.frame_id)
             if not 0 <= asked.timeout <= MAX_TIMEOUT:
                 raise InputError(f"timeout must be from 0 to {MAX_TIMEOUT:g} s, not {asked.timeout:g}")
-            if len(self._waiting) >= MAX_WAITING:
+            if self._unanswered >= MAX_WAITING:
                 raise InputError(f"{MAX_WAITING} requests are already waiting")
             request = Request(
                 DetectorSettings(prompts=asked.prompts).prompts,
@@ -65,7 +81,10 @@ class DetectService:
         except InputError as error:
             return Detect.Response(status=Detect.Response.FAILED, message=str(error))
         self.wait(request)
-        return await request.answer
+        self._unanswered += 1
+        response = await request.answer
+        self._unanswered -= 1
+        return response
 
     def wait(self, request: Request) -> None:
         with self._lock:
@@ -86,17 +105,22 @@ class DetectService:
                 reason += f"; the last was stamped {request.lag:.2f} s before it. Is use_sim_time right?"
             self._answer(request, Detect.Response.NO_FRESH_FRAME, reason)
 
-    def fail_all(self, reason: str) -> None:
-        for request in self._remove(lambda _: True):
-            self.fail(request, reason)
-
     def fail(self, request: Request, reason: str) -> None:
         self._answer(request, Detect.Response.FAILED, reason)
 
-    def succeed(self, request: Request, detections: Any) -> None:
-        count = len(detections.detections)
-        status = Detect.Response.FOUND if count else Detect.Response.NOTHING_FOUND
-        self._answer(request, status, f"found {count}", detections=detections)
+    def answer_with(self, request: Request, search: Callable[[], Any]) -> None:
+        """`search` is run in the background, and gives a Detection3DArray."""
+
+        def run() -> None:
+            try:
+                detections = search()
+            except Exception as error:
+                return self.fail(request, explain(error))
+            count = len(detections.detections)
+            status = Detect.Response.FOUND if count else Detect.Response.NOTHING_FOUND
+            self._answer(request, status, f"found {count}", detections=detections)
+
+        self._searches.submit(run)
 
     def _remove(self, test: Callable[[Request], bool]) -> list[Request]:
         with self._lock:

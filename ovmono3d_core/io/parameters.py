@@ -1,5 +1,6 @@
 """Settings to and from the values of ROS parameters, which have no null, no dictionary and no mixed list."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -7,6 +8,7 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.settings import SettingsT
 
 _MAX_FILE_BYTES = 2_000_000
 
@@ -39,6 +41,16 @@ def to_parameter(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(value)
     return "" if value is None else value
+
+
+def own_settings(shared: SettingsT, camera: str, values: Mapping[str, Any]) -> SettingsT:
+    """`shared`, with what a parameter file's `values` give to the camera of this name alone."""
+    nested, fields = values.get(camera), type(shared).model_fields
+    own = {name: values.get(f"{camera}.{name}", "") for name in fields} | (
+        nested if isinstance(nested, dict) else {}
+    )
+    given = {name: value for name, value in own.items() if name in fields and value != ""}
+    return shared.replace(**{name: from_parameter(name, fields[name], given[name]) for name in given})
 
 
 def read_parameter_file(path: Path) -> dict[str, Any]:

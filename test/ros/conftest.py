@@ -20,6 +20,7 @@ from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, pri
 from ovmono3d_ros.messages import make
 from ovmono3d_ros.settings import FIELDS, Config
 
+PARAMETERS = {"prompts": ["motorcycle"], "track": False}  # most tests show one picture and want its own boxes
 _numbers = itertools.count()
 
 
@@ -144,9 +145,7 @@ def changed(message, changes):
 
 def start_rig(stack, environment=None, remaps=(), **parameters):
     namespace = f"/test{next(_numbers)}"
-    node = stack.enter_context(
-        NodeProcess(namespace, {"prompts": ["motorcycle"], **parameters}, remaps, environment)
-    )
+    node = stack.enter_context(NodeProcess(namespace, PARAMETERS | parameters, remaps, environment))
     return Rig(stack.enter_context(Client(namespace, node)), node)
 
 
@@ -184,7 +183,7 @@ def rig(_shared_rig):
         if subscription not in subscriptions:
             rig.client.node.destroy_subscription(subscription)
     defaults = {name: value for name, value in Config.defaults().parameters() if not FIELDS[name].frozen}
-    rig.set(**defaults | {"prompts": ["motorcycle"]})
+    rig.set(**defaults | PARAMETERS)
     if rig.player is not player:
         rig.plug_in()
     assert "Traceback" not in rig.log

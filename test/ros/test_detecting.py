@@ -109,7 +109,7 @@ def test_only_the_newest_frame_is_processed_and_stats_add_up(rig, listen):
     stats = listen(Stats, "stats")
     idle = rig.answer(period=60).header.stamp  # no frame that was sent again is still waiting
     before = rig.client.until(lambda: stats[-1].header.stamp == idle and stats[-1])
-    stamps = [rig.send() for _ in range(12)]
+    stamps = [rig.send(rig.image(np.roll(rig.rgb, shift))) for shift in range(1, 13)]
     rig.client.until(lambda: stats[-1].header.stamp == stamps[-1])
     last = stats[-1]
     assert last.published - before.published < 8

@@ -33,6 +33,14 @@ def transform_matrix(transform: Any) -> np.ndarray:
     return matrix
 
 
+def extrapolate(before: np.ndarray, last: np.ndarray, steps: float) -> np.ndarray:
+    """The 4x4 pose after the motion from `before` to `last` has gone on for `steps` times as long again."""
+    pose, turn = np.eye(4), Rotation.from_matrix(last[:3, :3] @ before[:3, :3].T).as_rotvec()
+    pose[:3, :3] = Rotation.from_rotvec(steps * turn).as_matrix() @ last[:3, :3]
+    pose[:3, 3] = last[:3, 3] + steps * (last[:3, 3] - before[:3, 3])
+    return pose
+
+
 def point_message(make: Make, values: Iterable[float], kind: str = "Point") -> Any:
     x, y, z = map(float, values)
     return make(f"geometry_msgs/msg/{kind}", x=x, y=y, z=z)

@@ -19,7 +19,10 @@ _SLOWEST_ARROW = 0.2  # m/s
 def markers_message(
     make: Make, header: Any, found: Detections, ids: Ids = None, velocities: np.ndarray | None = None
 ) -> Any:
-    """A MarkerArray that first clears the last one, so no marker needs a lifetime."""
+    """A MarkerArray that first clears the last one, so no marker needs a lifetime.
+
+    `velocities` is Nx3, in metres a second, with NaN where one is unknown.
+    """
     markers = [make(_MARKER, header=header, action=_DELETE_ALL)]
 
     def add(namespace: str, row: int, alpha: float, scale: Any, **fields: Any) -> None:
@@ -34,7 +37,7 @@ def markers_message(
 
         letter_height = float(np.clip(size.max() / 6, 0.03, 0.6))
         text = f"{found.labels[row]} " + (f"{found.scores[row]:.2f}" if ids is None else f"#{ids[row]}")
-        if velocities is not None:
+        if velocities is not None and np.isfinite(velocities[row]).all():
             speed = np.linalg.norm(velocities[row])
             text += f"\n{speed:.1f} m/s"
             if speed >= _SLOWEST_ARROW:  # the arrow ends where the centre will be in a second

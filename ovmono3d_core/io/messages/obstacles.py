@@ -1,15 +1,17 @@
-"""The surfaces of cuboids as a PointCloud2, for costmaps."""
+"""PointCloud2s for costmaps: the surfaces of cuboids, and a ring that clears the old ones."""
 
 from typing import Any
 
 import numpy as np
 
 from ovmono3d_core.detections import Detections
+from ovmono3d_core.geometry.ground import level_axes
 from ovmono3d_core.io.messages.images import byte_array
 from ovmono3d_core.io.messages.types import Make
 
 POINT_BUDGET = 100_000
 _FLOAT32 = 7
+_RING_RADIUS, _RING_POINTS = 20.0, 2048  # rays 2.5 cm apart at 8 m, so none of a costmap's cells is missed
 
 
 def surface_points(found: Detections, spacing: float) -> np.ndarray:
@@ -30,7 +32,22 @@ def surface_points(found: Detections, spacing: float) -> np.ndarray:
 
 
 def obstacles_message(make: Make, header: Any, found: Detections, spacing: float = 0.05) -> Any:
-    points = surface_points(found, spacing).astype("<f4")
+    return _cloud_message(make, header, surface_points(found, spacing))
+
+
+def clearing_message(make: Make, header: Any, up: np.ndarray) -> Any:
+    """A wide level ring around the origin of the header's frame, in which `up` is a unit vector.
+
+    A costmap's obstacle layer clears only along rays to points, and then marks. With this to clear,
+    the layer holds just the obstacles that were sent last.
+    """
+    angles = np.linspace(0, 2 * np.pi, _RING_POINTS, endpoint=False)
+    ring = np.column_stack([np.cos(angles), np.sin(angles)]) @ level_axes(up).T[:2]
+    return _cloud_message(make, header, _RING_RADIUS * ring)
+
+
+def _cloud_message(make: Make, header: Any, points: np.ndarray) -> Any:
+    points = points.astype("<f4")
     fields = [
         make("sensor_msgs/msg/PointField", name=name, offset=4 * column, datatype=_FLOAT32, count=1)
         for column, name in enumerate("xyz")

@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.io.drawing import draw_overlay
+from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.drawing import draw_overlay, track_captions
 from ovmono3d_core.io.messages.detections import detections_2d_message, detections_message, tracks_message
 from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_core.io.messages.lifting import lift_message
 from ovmono3d_core.io.messages.markers import markers_message
-from ovmono3d_core.io.messages.obstacles import obstacles_message
+from ovmono3d_core.io.messages.obstacles import clearing_message, obstacles_message
 from ovmono3d_core.io.messages.types import Make
-from ovmono3d_core.io.messages.viewpoint import Viewpoint, describe_poses
+from ovmono3d_core.io.messages.viewpoint import Lookup, Viewpoint, describe_poses
 
 if TYPE_CHECKING:
     from ovmono3d_core.detector import Detector
+    from ovmono3d_core.io.messages.mapping import FramedMap
     from ovmono3d_core.stream import StreamSettings
     from ovmono3d_core.tracking import Tracks
 
@@ -60,11 +62,6 @@ class FrameResult:
         """The boxes in the output frame."""
         return self.view.to_output(self.in_camera) if self.tracks is None else self.tracks.detections
 
-    def with_ids(self, ids: list[int]) -> "FrameResult":
-        """The same tracks under other ids, such as those that an `ObjectMap` gives to all cameras."""
-        assert self.in_fixed is not None
-        return replace(self, in_fixed=replace(self.in_fixed, ids=list(ids)))
-
     @property
     def _ids(self) -> list[int] | None:
         return None if self.in_fixed is None else self.in_fixed.ids
@@ -86,23 +83,28 @@ class FrameResult:
         return tracks_message(make, self._header(make), self.detections, *motion)
 
     def markers_message(self, make: Make) -> Any:
-        velocities = None if self.tracks is None else self.tracks.velocities
+        velocities = None
+        if self.tracks is not None:
+            velocities = np.where(self.tracks.velocity_known[:, None], self.tracks.velocities, np.nan)
         return markers_message(make, self._header(make), self.detections, self._ids, velocities)
 
     def obstacles_message(self, make: Make, spacing: float) -> Any:
         return obstacles_message(make, self._header(make), self.detections, spacing)
+
+    def clearing_message(self, make: Make) -> Any:
+        return clearing_message(make, self._header(make, self.view.optical_frame), self.view.up)
 
     def debug_image_message(self, make: Make) -> Any:
         return image_message(make, self._header(make, self.view.optical_frame), self.overlay())
 
     def overlay(self) -> np.ndarray:
         """The image with its boxes drawn, and with tracking their ids and speeds."""
-        captions = None
-        if self.in_fixed is not None:
-            speeds = np.linalg.norm(self.in_fixed.velocities, axis=1)
-            rows = zip(self.in_camera.labels, self.in_fixed.ids, speeds, strict=True)
-            captions = [f"{label} #{number}, {speed:.1f} m/s" for label, number, speed in rows]
+        captions = None if self.in_fixed is None else track_captions(self.in_fixed)
         return draw_overlay(self.rgb, self.view.camera, self.in_camera, captions=captions)
+
+
+def _no_tf(target: str, source: str) -> np.ndarray:
+    raise InputError(f"no transform from {source!r} to {target!r}")
 
 
 class CameraPipeline:
@@ -112,13 +114,18 @@ class CameraPipeline:
         detector: May be shared with other cameras.
         tracking: The stream's settings, or None for independent frames. It may be changed between frames.
         executor: Runs key frames in the background, for a live camera.
+        objects_map: Remembers what the tracks show, and gives them ids that all of its cameras share.
     """
 
     def __init__(
-        self, detector: "Detector", tracking: "StreamSettings | None", executor: Executor | None = None
+        self,
+        detector: "Detector",
+        tracking: "StreamSettings | None",
+        executor: Executor | None = None,
+        objects_map: "FramedMap | None" = None,
     ) -> None:
-        self.tracking = tracking
-        self._detector, self._stream = detector, detector.stream(executor)
+        self.tracking, self._map = tracking, objects_map
+        self.detector, self._stream = detector, detector.stream(executor)
         self._frames: tuple[str, str] | None = None  # the optical and the fixed frame of the tracks
 
     def __call__(
@@ -129,6 +136,7 @@ class CameraPipeline:
         depth: np.ndarray | None = None,
         boxes: Any = None,
         seconds: float | None = None,
+        map_lookup: Lookup = _no_tf,
     ) -> FrameResult:
         """Process the next image.
 
@@ -139,16 +147,17 @@ class CameraPipeline:
             depth: Metres, registered to the image.
             boxes: Another detector's Detection2DArray, which is lifted in place of our own boxes.
             seconds: The time of the image, if not its stamp.
+            map_lookup: TF for the fixed frame in the map's. It must not wait.
         """
         found, stages = None, {}
         if boxes is not None:
             started = time.perf_counter()
-            found = lift_message(self._detector, boxes, header.frame_id, rgb, view, depth)
+            found = lift_message(self.detector, boxes, header.frame_id, rgb, view, depth)
             stages = {"lift": time.perf_counter() - started}
         if self.tracking is None:
             self._frames = None
             if found is None:
-                found, stages = self._detector.timed(rgb, view.camera, depth)
+                found, stages = self.detector.timed(rgb, view.camera, depth)
             return FrameResult(header.stamp, rgb, view, found, None, stages)
 
         if self._frames != (view.optical_frame, view.fixed_frame):
@@ -158,6 +167,10 @@ class CameraPipeline:
         self._stream.settings, pose = self.tracking, view.fixed_from_camera
         seconds = nanoseconds(header.stamp) / 1e9 if seconds is None else seconds
         tracks = self._stream(rgb, view.camera, seconds, pose, depth, found)
+        if self._map is not None:
+            started = time.perf_counter()
+            tracks = replace(tracks, ids=self._map.update(tracks, view, header.stamp, depth, map_lookup))
+            tracks.stage_seconds["map"] = time.perf_counter() - started
         found = tracks.detections if pose is None else tracks.detections.transformed(np.linalg.inv(pose))
         return FrameResult(header.stamp, rgb, view, found, tracks, stages | tracks.stage_seconds)
 

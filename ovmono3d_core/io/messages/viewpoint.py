@@ -14,6 +14,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT, angles_from_up, level_axes
 from ovmono3d_core.io.messages.camera_info import camera_from_info, is_named_rectified
+from ovmono3d_core.modes import MODES
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 
 # lookup(target, source) is the 4x4 target_from_source at the image's stamp, or raises InputError.
@@ -92,10 +93,17 @@ class FrameSettings(Settings):
         return bool(named - {"", _NONE, self.site_frame})
 
 
+def may_use_tf(camera: CameraSettings, frames: FrameSettings) -> bool:
+    """Whether `locate` will look for any frame in TF."""
+    seeks_ground = not frames.ground_frame and camera.camera_pitch_deg is camera.camera_roll_deg is None
+    seeks_poses = frames.track and not frames.fixed_frame
+    return frames.needs_tf or (not frames.site_frame and (seeks_ground or seeks_poses))
+
+
 def require_pitch(detector: DetectorSettings, camera: CameraSettings, frames: FrameSettings) -> None:
     """A height alone would mean a level camera, which one on a pole never is."""
     known = camera.camera_pitch_deg is not None or frames.level_frame or frames.site_pose
-    if detector.mode == "roadside" and not known:
+    if MODES[detector.mode].fixed_camera and not known:
         raise InputError(
             "roadside mode needs the camera's pitch: set camera_pitch_deg (positive looking down) and "
             "camera_height, or ground_frame. `ovmono3d calibrate` finds them from a clip or a bag"
@@ -116,6 +124,13 @@ class Viewpoint:
 
     def to_output(self, found: Detections) -> Detections:
         return found if self.output_from_camera is None else found.transformed(self.output_from_camera)
+
+    @property
+    def up(self) -> np.ndarray:
+        """The best guess of the unit vector that points up, in the optical frame."""
+        if self.camera.up is not None:
+            return self.camera.up
+        return UPRIGHT if self.fixed_from_camera is None else self.fixed_from_camera[2, :3]
 
     @property
     def output_from_fixed(self) -> np.ndarray | None:
@@ -156,7 +171,7 @@ def locate(
             a frame for which it fails is left out. None: do not look for them.
     """
     rectified = is_named_rectified(image_topic) if settings.rectified is None else settings.rectified
-    camera = camera_from_info(info, width, height, rectified)
+    camera = camera_from_info(info, width, height, rectified, settings.cropped)
     optical = frames.optical_frame or image_frame
 
     def from_camera(frame: str, lookup: Lookup = lookup) -> np.ndarray:
@@ -173,10 +188,9 @@ def locate(
         return transform
 
     def usual(name: str) -> tuple[str, np.ndarray | None]:
-        """The robot's frame of this name, which may have the optical frame's prefix, and the pose in it."""
-        prefix = optical.lstrip("/").rpartition("/")[0]
+        """The robot's frame of this name, and the camera's pose in it."""
         if try_lookup is not None and not frames.site_frame:
-            for frame in [f"{prefix}/{name}", name] if prefix else [name]:
+            for frame in usual_names(name, optical):
                 with suppress(InputError):
                     return frame, from_camera(frame, try_lookup)
         return "", None
@@ -210,6 +224,12 @@ def locate(
         if not fixed and in_output is not None and not output.endswith(_ROBOT_FRAMES):
             fixed, in_fixed = output, in_output
     return Viewpoint(camera, optical, output, in_output, fixed, in_fixed, level)
+
+
+def usual_names(name: str, beside: str) -> list[str]:
+    """What a frame such as odom may be called on the robot that has the frame `beside`, best first."""
+    prefix = beside.lstrip("/").rpartition("/")[0]
+    return [f"{prefix}/{name}", name] if prefix else [name]
 
 
 def site_from_camera(camera: Camera, frames: FrameSettings) -> np.ndarray:

@@ -99,7 +99,7 @@ def test_tracks_come_out_in_the_output_frame_and_2d_boxes_in_the_optical(detecto
     view = view_in(ROBOT, header, track=True, target_frame=target, optical_frame="lens")
     alone = CameraPipeline(detector, None)(header, RGB, view)
     with caplog.at_level(logging.INFO):
-        tracked = CameraPipeline(detector, StreamSettings())(header, RGB, view).with_ids([77])
+        tracked = CameraPipeline(detector, StreamSettings())(header, RGB, view)
     assert "poses in 'odom'" in caplog.text
 
     for result in (alone, tracked):
@@ -108,4 +108,4 @@ def test_tracks_come_out_in_the_output_frame_and_2d_boxes_in_the_optical(detecto
         expected = alone.in_camera.transformed(ROBOT.get(target, np.eye(4)))
         assert detections_from_message(message).centers == pytest.approx(expected.centers, abs=1e-3)
         assert result.detections_2d_message(make).header.frame_id == "lens"
-    assert [track.id for track in tracked.tracks_message(make).tracks] == ["77"]
+    assert [track.id for track in tracked.tracks_message(make).tracks] == ["1"]
