@@ -5,11 +5,13 @@ import argparse
 import numpy as np
 
 from ovmono3d_core.cli import options
+from ovmono3d_core.detect import owl
 from ovmono3d_core.detector import Detector
-from ovmono3d_core.engines.graphs import model_home, obtain_graphs
+from ovmono3d_core.engines.cache import cache_root
+from ovmono3d_core.engines.network import obtain_graphs
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.images import check_pixel_count
-from ovmono3d_core.lift.lifter import recipes
+from ovmono3d_core.lift.registry import network_specs
 from ovmono3d_core.settings import DetectorSettings
 
 
@@ -33,17 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = options.read_settings(arguments, DetectorSettings)
-    home = model_home(settings.detector, settings.cache_dir)
     if arguments.graphs_only:
-        folders = [obtain_graphs(settings.detector, home)]
-        folders += [recipe.obtain_graph(recipe.home(settings.cache_dir)) for recipe in recipes(settings)]
-        print("The graphs are in", *folders, sep="\n  ")
+        specs = [*owl.network_specs(settings.detector), *network_specs(settings)]
+        print("The graphs are in", *(obtain_graphs(spec, settings.cache_dir) for spec in specs), sep="\n  ")
         return
-    # The engines are the same in every mode, and the trial frames have no mount or region.
-    detector = Detector(**dict(settings, prompts=settings.prompts or ["object"], mode="general", region=()))
+    # Only the settings that are fixed for a detector's life decide its engines.
+    fixed = {name: value for name, value in settings if DetectorSettings.model_fields[name].frozen}
+    detector = Detector(["object"], **fixed)
     for width, height in arguments.size or [(640, 480)]:
         camera = Camera([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]], width, height)
         detector(black := np.zeros((height, width, 3), np.uint8), camera)
         # A lifter may load at its first box.
         detector.lift(black, camera, [[0, 0, width, height]], ["object"])
-    print(f"Ready to run offline on {detector.backend} in {detector.precision}, from {home}")
+    root = cache_root(settings.cache_dir)
+    print(f"Ready to run offline on {detector.backend} in {detector.precision}, from {root}")

@@ -10,15 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from ovmono3d_core.detect.owl import network_specs
 from ovmono3d_core.detect.spelling import encode_spelling
+from ovmono3d_core.detect.views import Candidates, Layout, View
 from ovmono3d_core.engines.gpu import has_gpu
-from ovmono3d_core.engines.graphs import Layout, model_home
-from ovmono3d_core.engines.interface import Candidates, View
-from ovmono3d_core.engines.torch_device import torch_device
+from ovmono3d_core.engines.torch.device import torch_device
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.networks.grounding_dino import Caption, GroundingDino
-from ovmono3d_core.settings import DetectorSettings, prompt_key
+from ovmono3d_core.prompts import prompt_key
+from ovmono3d_core.settings import DetectorSettings
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class GroundingDinoDetector:
                 )
         self._device = torch_device(settings)
         self._network = GroundingDino(model_folder(settings.detector, ["grounding-dino"])).to(self._device)
-        self.folder = model_home(settings.detector, settings.cache_dir) / self.backend
+        self.folder = network_specs(settings.detector)[0].home(settings.cache_dir) / self.backend
         self.layout = Layout(self._network.longest_side, 1, self._network.context)
         self.warnings = []
         if self._device == "cpu" and has_gpu():

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
-from ovmono3d_core.engines.graphs import Layout
-from ovmono3d_core.engines.interface import Backend
+from ovmono3d_core.engines.network import Network
 from ovmono3d_core.limits import MAX_PROMPTS
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 # CLIP's seven best templates.
 TEMPLATES = (
@@ -25,14 +24,14 @@ _REFINEMENT_GAIN = 1.1  # even a blue mug is nearer to "mug" than to "blue mug",
 
 
 class TextEncoder:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._tokenizer = Tokenizer.from_file(str(backend.folder / "tokenizer.json"))
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._tokenizer = Tokenizer.from_file(str(network.folder / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True  # a prompt that spells "<|endoftext|>" is only text
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._start, self._end = self._tokenizer.encode("").ids
-        self._room = Layout.read(backend.folder).context - 2
+        self._room = network.signature.shapes["ids"][-1][0] - 2
         self._known: dict[str, np.ndarray] = {}
 
     def queries(self, prompts: Sequence[str]) -> np.ndarray:
@@ -65,7 +64,7 @@ class TextEncoder:
         for first in range(0, len(sentences), _BATCH):
             batch = [[self._start, *ids, self._end] for _, ids in sentences[first : first + _BATCH]]
             padded = [ids + [0] * (len(batch[-1]) - len(ids)) for ids in batch]
-            embeddings.append(self._backend.embed(np.array(padded, dtype=np.int64)))
+            embeddings.append(self._network(np.array(padded))[0])
         sums = np.zeros((len(phrases), embeddings[0].shape[1]), np.float32)
         np.add.at(sums, [index for index, _ in sentences], np.concatenate(embeddings))
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)

@@ -62,3 +62,4 @@ class Candidates(NamedTuple):
     boxes: np.ndarray  # x1 y1 x2 y2 in the view's own pixels
     scores: np.ndarray
     queries: np.ndarray  # the row of the query that each fits best
+    evidence: np.ndarray | None = None  # Px4, see `owlvit.Decoder`; Px0 or None without everyday names

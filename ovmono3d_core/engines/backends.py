@@ -1,92 +1,77 @@
-"""Chooses the backend. None is imported until it is tried."""
+"""What a backend offers, and the order in which they are tried. None is imported until then."""
 
-import logging
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol, cast
 
-from ovmono3d_core.engines.gpu import UnavailableError, describe_gpu, has_gpu
-from ovmono3d_core.engines.graphs import model_home
-from ovmono3d_core.engines.interface import Backend
-from ovmono3d_core.errors import EngineError, InputError
+import numpy as np
+
+from ovmono3d_core.engines.gpu import UnavailableError, describe_gpu
+from ovmono3d_core.engines.spec import Arrays, NetworkSpec
 from ovmono3d_core.settings import DetectorSettings
 
-# Fastest first. OpenVINO chooses its own precision.
-_GPU_CHOICES = (("tensorrt", "fp16"), ("torch", "fp16"), ("tensorrt", "fp32"), ("torch", "fp32"))
-_CPU_PRECISIONS = ("auto", "int8", "fp32")
-log = logging.getLogger(__name__)
+# From the inputs of some batches, and the names of outputs, to those outputs for each batch.
+Engine = Callable[[Sequence[Arrays], tuple[str, ...]], list[list[np.ndarray]]]
+
+
+class Backend(Protocol):
+    """The module `backend` of a folder that is named in `BACKENDS`."""
+
+    DEVICE: str  # "cpu" or "cuda"
+
+    def describe(self) -> str:
+        """The library's version and the device, for which engines are cached."""
+
+    def build(self, graphs: Path, folder: Path, precision: str) -> None:
+        """Write an engine into `folder`, from what `export` wrote into `graphs`."""
+
+    def load(self, spec: NetworkSpec, folder: Path, precision: str, threads: int) -> Engine: ...
+
+
+class Traits(NamedTuple):
+    precisions: tuple[str, ...]
+    gpu: bool  # it runs the `gpu_only` stages, and takes padded batches
+    onnx: bool  # it builds from exported graphs, in a child process
+
+
+BACKENDS = {
+    "tensorrt": Traits(("fp16", "fp32"), gpu=True, onnx=True),
+    "torch": Traits(("fp16", "fp32"), gpu=True, onnx=False),
+    "openvino": Traits(("int8", "fp32"), gpu=False, onnx=True),
+}
 
 
 def choices(settings: DetectorSettings, gpu: bool) -> list[tuple[str, str]]:
-    """The backends and precisions to try, in order: never one other than was asked for by name."""
+    """The backends and precisions to try, fastest first: never one other than was asked for by name."""
     offered = [
         (name, precision)
-        for name, precision in _GPU_CHOICES
-        if settings.precision in ("auto", precision)
-        and (gpu or settings.backend == name or settings.precision == "fp16")
+        for name, traits in BACKENDS.items()
+        for precision in traits.precisions
+        if settings.backend in ("auto", name) and settings.precision in ("auto", precision)
+        if gpu or not traits.gpu or settings.backend == name or settings.precision == "fp16"
     ]
-    if settings.precision in _CPU_PRECISIONS:
-        offered.append(("openvino", settings.precision))
-    return [choice for choice in offered if settings.backend in ("auto", choice[0])]
+    return sorted(offered, key=lambda choice: (not BACKENDS[choice[0]].gpu, choice[1] == "fp32"))
 
 
-def open_backend(settings: DetectorSettings) -> Backend:
-    home = model_home(settings.detector, settings.cache_dir)
-    gpu = settings.backend != "openvino" and has_gpu()
-    if not (candidates := choices(settings, gpu)):
-        raise InputError(f"backend {settings.backend} has no precision {settings.precision}")
-    reasons, faults = [], []
-    for name, precision in candidates:
-        try:
-            backend = _open(name, precision, settings, home)
-            break
-        except UnavailableError as error:
-            reasons.append(f"{name} is not usable: {error}")
-        except EngineError as error:
-            if len(candidates) == 1:
-                raise
-            faults.append(f"{name} in {precision} failed: {error}")
-            reasons.append(faults[-1])
-    else:
-        raise EngineError("; ".join(dict.fromkeys(reasons)))
-
-    why = "; ".join(dict.fromkeys(reasons))
-    if gpu and (name == "openvino" or (name == "torch" and _module(name).DEVICE == "cpu")):
-        why = why or ("torch finds no GPU" if name == "torch" else f"only OpenVINO has precision {precision}")
-        faults = [f"This machine has an NVIDIA GPU, but the detector runs on the CPU: {why}"]
-    backend.warnings += faults
-    for warning in backend.warnings:
-        log.warning(warning)
-    why = why or ("the fastest that fits the settings" if gpu else "no NVIDIA GPU was found")
-    because = f" ({why})" if settings.backend == "auto" else ""
-    log.info("Running %s on %s in %s%s", settings.detector, backend.name, backend.precision, because)
+def import_backend(name: str, needs_gpu: bool = False) -> Backend:
+    if needs_gpu:
+        describe_gpu()  # before seconds go on an import
+    try:
+        backend = cast(Backend, import_module(f"ovmono3d_core.engines.{name}.backend"))
+    except (ImportError, OSError) as error:  # a package, or a library that it loads, is missing
+        raise UnavailableError(f"{error} (see docs/gpu.md)") from None
+    if needs_gpu and backend.DEVICE == "cpu":
+        raise UnavailableError("it finds no GPU")
     return backend
 
 
 def survey() -> list[str]:
     """A line for each backend: what it would run on, or why it is not usable."""
     lines = []
-    for name in ("tensorrt", "torch", "openvino"):
+    for name in BACKENDS:
         try:
-            lines.append(f"{name}: usable, {_module(name).describe()}")
+            lines.append(f"{name}: usable, {import_backend(name).describe()}")
         except UnavailableError as error:
             lines.append(f"{name}: not usable, {error}")
     return lines
-
-
-def _open(name: str, precision: str, settings: DetectorSettings, home: Path) -> Backend:
-    if name == "openvino":
-        return _module(name).open_openvino(settings.detector, home, precision, settings.threads)
-    if name == "tensorrt":
-        return _module(name).open_tensorrt(settings.detector, home, precision)
-    needs_gpu = settings.backend == "auto" or precision == "fp16"
-    if needs_gpu:
-        describe_gpu()  # before seconds go on importing torch
-    return _module(name).open_torch(settings.detector, home, precision, settings.threads, needs_gpu)
-
-
-def _module(name: str) -> Any:
-    try:
-        return import_module(f"ovmono3d_core.engines.{name}_backend")
-    except (ImportError, OSError) as error:  # a package, or a library that it loads, is missing
-        raise UnavailableError(f"{error} (see docs/gpu.md)") from None

@@ -14,7 +14,7 @@ import platformdirs
 
 from ovmono3d_core.errors import EngineError
 
-FORMAT = 2  # raise it when an entry's contents change; entries of other formats are left alone
+FORMAT = 3  # raise it when an entry's contents change; entries of other formats are left alone
 _MANIFEST = "manifest.json"
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import pickle
 import pkgutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,11 +17,17 @@ _SECONDS_BETWEEN_REPORTS = 15
 log = logging.getLogger(__name__)
 
 
-def run_in_child(doing: str, function: str, *arguments: object) -> None:
-    """Call `function` ("module:name") with the arguments as strings, logging while it runs."""
+class CrashError(EngineError):
+    """The child died inside a library, as it would again."""
+
+
+def run_in_child(doing: str, function: str, *arguments: object, here: bool = False) -> None:
+    """Call `function` ("module:name"), logging while it runs. With `here`, this process does the work."""
     log.info("%s (done once, then cached)", doing.capitalize()[0] + doing[1:])
+    if here:
+        return pkgutil.resolve_name(function)(*arguments)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "HF_HUB_DISABLE_TELEMETRY": "1"}
-    command = [sys.executable, "-m", __name__, function, *map(str, arguments)]
+    command = [sys.executable, "-m", __name__, function, pickle.dumps(arguments).hex()]
     started = time.monotonic()
     with (
         tempfile.TemporaryFile() as output,
@@ -36,6 +44,8 @@ def run_in_child(doing: str, function: str, *arguments: object) -> None:
             output.seek(0)
             printed = output.read().decode(errors="replace").strip()
             cause = printed.rpartition(f"{__name__}: ")[2][-2000:]
+            if -child.returncode in (signal.SIGSEGV, signal.SIGABRT) and "bad_alloc" not in printed:
+                raise CrashError(f"{doing} crashed with signal {-child.returncode}: {cause}")
             if child.returncode < 0:
                 cause = f"it was stopped by signal {-child.returncode} (9 usually means too little memory)"
             raise EngineError(f"{doing} failed: {cause}")
@@ -49,7 +59,7 @@ def _exit_with_parent() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        pkgutil.resolve_name(sys.argv[1])(*sys.argv[2:])
+        pkgutil.resolve_name(sys.argv[1])(*pickle.loads(bytes.fromhex(sys.argv[2])))
     except ModuleNotFoundError as error:
         sys.exit(f"{__spec__.name}: {sys.executable} has no module {error.name!r}; see `ovmono3d doctor`")
     except (EngineError, InputError, OSError) as error:

@@ -1,16 +1,53 @@
-"""Finds the GPU through its driver alone, so that a machine without one imports nothing for it."""
+"""What the GPU backends share. It asks only the driver, so a machine without a GPU imports nothing for it."""
 
 import ctypes
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from ovmono3d_core.engines.spec import Arrays
 from ovmono3d_core.errors import EngineError
 
+RUNS_BEFORE_RECORDING = 2  # a CUDA graph pays only for shapes that keep coming
+_KEPT_PLANS = 16
 _NVIDIA, _DISPLAY_CONTROLLER = "0x10de", "0x03"  # PCI vendor and class
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
 
 
-class UnavailableError(EngineError):
+class BackendError(EngineError):
+    """A backend failed to build or run an engine. Another backend or precision may not."""
+
+
+class UnavailableError(BackendError):
     """A backend lacks its hardware or its packages."""
+
+
+class Work(NamedTuple):
+    """All that one CUDA graph does: it uploads some arrays, runs batches on them, and downloads outputs."""
+
+    arrays: tuple[tuple[tuple[int, ...], np.dtype], ...]  # the shape and type of each
+    batches: tuple[tuple[tuple[str, int], ...], ...]  # which array each of a batch's inputs is
+    outputs: tuple[str, ...]
+
+
+class Plans:
+    """An engine with a plan, and so a CUDA graph, for each recent `Work`: every camera's frames replay."""
+
+    def __init__(self, plan: Callable[[Work], Callable[..., list[list[np.ndarray]]]]) -> None:
+        self._plan = lru_cache(_KEPT_PLANS)(plan)
+
+    def __call__(self, batches: Sequence[Arrays], outputs: tuple[str, ...]) -> list[list[np.ndarray]]:
+        arrays = {id(values): values for batch in batches for values in batch.values()}
+        places = {key: place for place, key in enumerate(arrays)}
+        work = Work(
+            tuple((values.shape, values.dtype) for values in arrays.values()),
+            tuple(tuple((name, places[id(values)]) for name, values in batch.items()) for batch in batches),
+            outputs,
+        )
+        return self._plan(work)(*arrays.values())
 
 
 def _driver() -> tuple[ctypes.CDLL, ctypes.c_int]:

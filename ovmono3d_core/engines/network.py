@@ -1,142 +1,184 @@
-"""Runs a further network, such as a lifter's, on the backend that the 2D detector runs on."""
+"""Opens a network on the fastest backend that gives the right results on this machine."""
 
 import logging
+import shutil
 import threading
-from collections.abc import Callable, Sequence
-from importlib import import_module
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 
-from ovmono3d_core.engines import cache, usage
-from ovmono3d_core.engines.child import run_in_child
-from ovmono3d_core.engines.refusal import RefusedError
-from ovmono3d_core.errors import EngineError
+from ovmono3d_core.engines import cache, check, usage
+from ovmono3d_core.engines.backends import BACKENDS, choices, import_backend
+from ovmono3d_core.engines.child import CrashError, run_in_child
+from ovmono3d_core.engines.gpu import BackendError, UnavailableError, has_gpu
+from ovmono3d_core.engines.spec import Arrays, NetworkSpec, Signature
+from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.settings import DetectorSettings
 
-GPU_ROWS = (16, 32, 64, 128)  # batches are padded to these, so that a few CUDA graphs serve every frame
-EXAMPLES = "examples.npz"
-_MAX_ERROR = 0.35  # of the outputs' spread over the examples; a sound INT8 engine has about 0.15
-_ROUNDING = 0.01  # of their size, for outputs that hardly vary
+_REFUSAL = "refusal.txt"
 log = logging.getLogger(__name__)
-
-Engine = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-
-
-class NetworkSpec(NamedTuple):
-    """`maker(*arguments)` returns a torch module and a tuple of real inputs, with some 20 varied rows.
-
-    The module gives float32 tensors with a row for each row of its inputs, and rows do not affect each other.
-    """
-
-    name: str
-    maker: str  # "module:function"
-    arguments: tuple[str, ...]
-    identity: object  # its repr changes whenever the module or its weights do
-    shared: int = 0  # how many leading inputs are for all rows, and keep the shape of their example
-    int8: bool = False  # on the CPU, for the linear layers between the first and last norms of tokens
-
-    def home(self, cache_dir: str) -> Path:
-        name = cache.entry_name(self.name, self.maker, self.identity, self.shared)
-        return cache.cache_root(cache_dir) / f"v{cache.FORMAT}" / name
-
-    def obtain_graph(self, home: Path) -> Path:
-        def export(folder: Path) -> None:
-            exporter = "ovmono3d_core.engines.torch_export:export_network"
-            run_in_child(f"exporting {self.name}", exporter, folder, self.shared, self.maker, *self.arguments)
-
-        return cache.obtain(home / "graphs", export)
-
-
-class Examples(NamedTuple):
-    """The maker's inputs, and what its module makes of them in FP32."""
-
-    inputs: list[np.ndarray]
-    outputs: list[np.ndarray]
-    shared: int
-
-    def write(self, folder: Path) -> None:
-        np.savez(folder / EXAMPLES, *self.inputs, *self.outputs, counts=[len(self.inputs), self.shared])
-
-    @classmethod
-    def read(cls, folder: Path) -> "Examples":
-        with np.load(folder / EXAMPLES) as stored:
-            inputs, shared = stored["counts"].tolist()
-            arrays = [stored[f"arr_{index}"] for index in range(len(stored) - 1)]
-        return cls(arrays[:inputs], arrays[inputs:], shared)
-
-    def shapes(self, rows: int) -> list[tuple[int, ...]]:
-        return [
-            values.shape if index < self.shared else (rows, *values.shape[1:])
-            for index, values in enumerate(self.inputs)
-        ]
-
-    def take(self, inputs: Sequence[np.ndarray], rows: slice | np.ndarray) -> list[np.ndarray]:
-        return [*inputs[: self.shared], *(values[rows] for values in inputs[self.shared :])]
-
-    def disagreement(self, engine: Engine, rehearsals: int = 0) -> str:
-        """How the engine departs from FP32. Rehearsals on other rows make it record its CUDA graph."""
-        for _ in range(rehearsals):
-            engine(self.take(self.inputs, np.zeros(len(self.inputs[-1]), int)))
-        for actual, expected in zip(engine(self.inputs), self.outputs, strict=True):
-            if not np.isfinite(actual).all():
-                return "its results are not finite"
-            error, spread = (
-                np.linalg.norm(actual - expected),
-                np.linalg.norm(expected - expected.mean(axis=0)),
-            )
-            if error > _MAX_ERROR * spread + _ROUNDING * np.linalg.norm(expected):
-                return f"its results are {error:.3g} from FP32's, whose spread is {spread:.3g}"
-        return ""
-
-    def in_batches(self, engine: Engine, padded: bool, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        count, most, parts = len(inputs[-1]), GPU_ROWS[-1], []
-        for first in range(0, count, most):
-            size = min(count - first, most)
-            if padded:
-                size = min(rows for rows in GPU_ROWS if rows >= size)
-            parts.append(engine(self.take(inputs, np.arange(first, first + size).clip(max=count - 1))))
-        return [np.concatenate(outputs)[:count] for outputs in zip(*parts, strict=True)]
 
 
 class Network:
-    def __init__(self, engine: Engine, folder: Path, backend: str, precision: str) -> None:
+    """A loaded engine. Threads may share it: they take turns, and do not wait for other networks.
+
+    Attributes:
+        folder: Its cache entry, which also holds the model's `files`.
+        gpu: Whether it takes the inputs of the `gpu_only` stages, or their outputs.
+        warnings: What was tried before it, and failed.
+    """
+
+    def __init__(self, spec: NetworkSpec, folder: Path, backend: str, precision: str, threads: int = 0):
         self.folder, self.backend, self.precision = folder, backend, precision
+        self.signature, self.gpu = Signature.read(folder), BACKENDS[backend].gpu
         self.warnings: list[str] = []
-        self._engine, self._examples, self._lock = engine, Examples.read(folder), threading.Lock()
+        self._inputs, self._lock = self.signature.inputs(self.gpu), threading.Lock()
+        self._engine = import_backend(backend).load(spec, folder, precision, threads)
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        examples, count = self._examples, len(inputs[-1])
-        if not count:
-            return [output[:0] for output in examples.outputs]
-        if (shapes := [values.shape for values in inputs]) != examples.shapes(count):
-            raise EngineError(f"{self.folder.parent.name} takes {examples.shapes(count)}, not {shapes}")
-        typed = [np.ascontiguousarray(v, like.dtype) for v, like in zip(inputs, examples.inputs, strict=True)]
+        """The last stage's outputs, for any number of rows."""
+        return self.run([dict(zip(self._inputs, inputs, strict=True))])[0]
+
+    def run(self, calls: Sequence[Arrays], also: Sequence[str] = ()) -> list[list[np.ndarray]]:
+        """Several calls at once. A GPU uploads an array that they share only once.
+
+        Args:
+            calls: The inputs of each, by name.
+            also: Outputs of earlier stages, to be returned after those of the last.
+        """
+        signature, counts, batches = self.signature, [], []
+        names = (*signature.stages[-1].outputs, *also)
+        for call in calls:
+            inputs = {name: self._checked(name, call[name]) for name in self._inputs}
+            (count,) = {len(values) for name, values in inputs.items() if name not in signature.shared}
+            counts.append(count)
+            batches.append([signature.take(inputs, rows) for rows in self._batches(count)])
+        if not any(counts):
+            return [[np.zeros((0, *signature.shapes[n][0]), np.float32) for n in names] for _ in calls]
         with self._lock, usage.inside(self.folder):
-            return self._engine(typed)
+            results = iter(self._engine([batch for own in batches for batch in own], names))
+        return [
+            [np.concatenate(parts)[:count] for parts in zip(*[next(results) for _ in own], strict=True)]
+            for count, own in zip(counts, batches, strict=True)
+        ]
+
+    def _checked(self, name: str, values: np.ndarray) -> np.ndarray:
+        least, *_, most = self.signature.shapes[name]
+        shape = values.shape[name not in self.signature.shared :]
+        if len(shape) != len(least) or not all(
+            a <= n <= b for a, n, b in zip(least, shape, most, strict=True)
+        ):
+            raise EngineError(f"{self.folder.parent.name} takes {name} from {least} to {most}, not {shape}")
+        return np.ascontiguousarray(values, self.signature.dtypes[name])
+
+    def _batches(self, count: int) -> list[slice | np.ndarray]:
+        """The rows of each. A GPU's last batch is padded with its last row."""
+        sizes = self.signature.batches
+        batches: list[slice | np.ndarray] = [slice(at, at + sizes[-1]) for at in range(0, count, sizes[-1])]
+        if self.gpu and (rest := count % sizes[-1]) and rest not in sizes:
+            padded = min(size for size in sizes if size > rest)
+            batches[-1] = count - rest + np.arange(padded).clip(max=rest - 1)
+        return batches
 
 
-def open_network(recipe: NetworkSpec, settings: DetectorSettings, backend: str) -> Network:
-    """In the fastest precision that the settings allow and that agrees with FP32 on this machine."""
-    backends = [backend, "openvino"] if settings.backend == settings.precision == "auto" else [backend]
-    refusals: list[str] = []
-    for name in dict.fromkeys(backends):
-        module = import_module(f"ovmono3d_core.engines.{name}_network")
-        offered = [precision for precision in module.PRECISIONS if recipe.int8 or precision != "int8"]
-        if settings.precision != "auto":
-            offered = [settings.precision if settings.precision in offered else "fp32"]
-        for precision in offered:
-            try:
-                engine, folder = module.open_engine(
-                    recipe, recipe.home(settings.cache_dir), precision, settings
-                )
-            except RefusedError as error:
-                refusals.append(f"{recipe.name} in {precision} on {name}: {error}")
-                continue
-            network = Network(engine, folder, name, precision)
-            network.warnings += [f"{refusal}; using {precision} on {name}" for refusal in refusals]
-            for warning in network.warnings:
-                log.warning(warning)
-            return network
-    raise EngineError("; ".join(refusals))
+def open_network(spec: NetworkSpec, settings: DetectorSettings, backend: str = "") -> Network:
+    """Tries each backend and precision that the settings allow, until one builds and agrees with FP32.
+
+    Args:
+        backend: The one that another network already runs on. Only it and the CPU's are then tried.
+    """
+    gpu = BACKENDS[backend].gpu if backend else settings.backend != "openvino" and has_gpu()
+    candidates = dict.fromkeys(
+        (name, "fp32" if precision == "int8" and not spec.int8 else precision)
+        for name, precision in choices(settings, gpu)
+        if backend in ("", name) or not BACKENDS[name].gpu
+    )
+    if not candidates:
+        raise InputError(f"backend {settings.backend} has no precision {settings.precision}")
+    reasons, faults = [], []
+    for name, precision in candidates:
+        needs_gpu = BACKENDS[name].gpu and (precision == "fp16" or name not in (settings.backend, backend))
+        try:
+            entry = _obtain_engine(spec, settings.cache_dir, name, precision, needs_gpu)
+            network = Network(spec, entry, name, precision, settings.threads)
+            break
+        except UnavailableError as error:
+            reasons.append(f"{name} is not usable: {error}")
+        except BackendError as error:
+            faults.append(f"{spec.name} in {precision} on {name}: {error}")
+            reasons.append(faults[-1])
+    else:
+        raise EngineError("; ".join(dict.fromkeys(reasons)))
+
+    network.warnings = [f"{fault}; using {precision} on {name}" for fault in faults]
+    if not backend:
+        why = "; ".join(dict.fromkeys(reasons))
+        if gpu and import_backend(name).DEVICE == "cpu":
+            why = why or ("torch finds no GPU" if network.gpu else f"only {name} has precision {precision}")
+            network.warnings = [f"This machine has an NVIDIA GPU, but the detector runs on the CPU: {why}"]
+        why = why or ("the fastest that fits the settings" if gpu else "no NVIDIA GPU was found")
+        because = f" ({why})" if settings.backend == "auto" else ""
+        log.info("Running %s on %s in %s%s", spec.name, name, precision, because)
+    for warning in network.warnings:
+        log.warning(warning)
+    return network
+
+
+def obtain_graphs(spec: NetworkSpec, cache_dir: str, onnx: bool = True) -> Path:
+    """The cache entry that `export` writes. It is the same on every machine."""
+
+    def write(folder: Path) -> None:
+        exporter = "ovmono3d_core.engines.export:export"
+        run_in_child(f"fetching and exporting {spec.name}", exporter, spec, folder, onnx, here=not onnx)
+
+    return cache.obtain(spec.home(cache_dir) / ("graphs" if onnx else "examples"), write)
+
+
+def _obtain_engine(spec: NetworkSpec, cache_dir: str, name: str, precision: str, needs_gpu: bool) -> Path:
+    """An engine that is wrong on this machine leaves only the reason in its entry, and is not built again."""
+    backend = import_backend(name, needs_gpu)
+    instructions = [key for key, has in __cpu_features__.items() if has and backend.DEVICE == "cpu"]
+    label = cache.entry_name(f"{name}-{precision}", backend.describe(), instructions)
+
+    def write(folder: Path) -> None:
+        graphs = obtain_graphs(spec, cache_dir, onnx := BACKENDS[name].onnx)
+        doing = f"building and checking {spec.name} in {precision} on {name}"
+        try:
+            run_in_child(
+                doing, f"{__name__}:build_engine", spec, graphs, folder, name, precision, here=not onnx
+            )
+        except CrashError as error:
+            _refuse(folder, str(error))
+        except RuntimeError as error:
+            raise BackendError(str(error)) from None
+
+    entry = cache.obtain(spec.home(cache_dir) / label, write)
+    if (entry / _REFUSAL).exists():
+        reason = (entry / _REFUSAL).read_text(encoding="utf-8")
+        raise BackendError(f"it is wrong on this machine (delete {entry} to try again): {reason}")
+    return entry
+
+
+def build_engine(spec: NetworkSpec, graphs: Path, folder: Path, backend: str, precision: str) -> None:
+    """Builds an engine into `folder` and checks it."""
+    # With its own copy of the small files, a warm start never opens the graphs.
+    shutil.copytree(
+        graphs, folder, ignore=shutil.ignore_patterns("*.onnx", "*.npz", "manifest.json"), dirs_exist_ok=True
+    )
+    try:
+        import_backend(backend).build(graphs, folder, precision)
+        network = Network(spec, folder, backend, precision)
+        reason = check.disagreement(network, graphs, network.gpu)
+    except BackendError as error:
+        if "memory" in (reason := str(error)).lower():  # a busy GPU may be free at the next start
+            raise
+    if reason:
+        _refuse(folder, reason)
+
+
+def _refuse(folder: Path, reason: str) -> None:
+    for path in folder.iterdir():
+        path.unlink()
+    (folder / _REFUSAL).write_text(reason, encoding="utf-8")

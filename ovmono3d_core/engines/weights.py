@@ -21,6 +21,14 @@ def model_folder(model: str, kinds: Collection[str] = OWL_KINDS, setting: str = 
     return _snapshot(model, setting, "pytorch_model*.bin")  # all that older repositories have
 
 
+def model_identity(model: str) -> tuple[str, object]:
+    """A name for the model, and for a local folder something that changes when its files do."""
+    if not (folder := Path(model).expanduser()).is_dir():
+        return model, None
+    files = {path.name: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
+    return folder.resolve().name, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()]
+
+
 def model_type(model: str, kinds: Collection[str], setting: str) -> str:
     """Which of `kinds` the model is."""
     kind = model_config(model, setting).get("model_type")

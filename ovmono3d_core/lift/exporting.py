@@ -1,24 +1,24 @@
-"""The fast model as the runtime builds it. Runs in a child process, or on the torch backend."""
+"""The fast lifter's network, in torch."""
 
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ovmono3d_core import samples
+from ovmono3d_core.engines.spec import Model, Stage
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.lift.head import network_inputs
-from ovmono3d_core.networks.crop_design import read_design
+from ovmono3d_core.networks.crop_design import Estimates, read_design
 from ovmono3d_core.networks.crop_lift import CropLift
 
 # In the picture's width and height: large and small, wide and tall, and cut by the border.
 _BOXES = np.array([[0.15, 0.15, 0.85, 0.9], [0, 0.4, 0.5, 1], [0.6, 0.1, 0.8, 0.7], [0.4, 0.4, 0.48, 0.45]])
 
 
-def make(weights: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
+def make(weights: str) -> Model:
     """The network, and inputs from the bundled pictures on which its engines are calibrated and checked."""
     design = read_design(Path(weights))
     network = CropLift(model_folder(design.backbone, ["dinov2"], "backbone"), design)
@@ -31,6 +31,6 @@ def make(weights: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
         camera = Camera([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]], width, height)
         camera = camera.mounted(None, 8 * number or None, None)
         windows = Windows.around(camera, _BOXES * (width, height, width, height))
-        examples.append(network_inputs(rgb, camera, windows, design).values())
-    inputs = tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*examples, strict=True))
-    return network.eval().requires_grad_(False), inputs
+        examples.append(network_inputs(rgb, camera, windows, design))
+    inputs = {name: np.concatenate([example[name] for example in examples]) for name in examples[0]}
+    return Model({Stage("lift", tuple(inputs), Estimates._fields): network}, inputs)

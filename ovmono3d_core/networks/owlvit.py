@@ -14,7 +14,6 @@ from ovmono3d_core.networks.pretrained import load_frozen, load_part
 
 _EVERYDAY_NAMES = Path(__file__).with_name("everyday_names.txt")
 _SYNONYM_COSINE = 0.57  # a name this near to a query is the same thing, and stands in for it
-_RIVAL_HEAD_START = 0.75  # logits; a bare name scores about that much lower than one in a template
 
 
 def load(folder: Path) -> Any:
@@ -49,7 +48,7 @@ def _encode(layers: nn.ModuleList, tokens: Tensor, mask: Tensor | None = None) -
 
 
 class ImageSide(nn.Module):
-    """Views (BxHxWx3 uint8) to a box offset, an embedding and a score shift and scale for each patch.
+    """Views (BxHxWx3 uint8) to each patch's box offset (4) and features: B x rows x columns x channels.
 
     A view smaller than the training square uses the top left of the position grid. That is how OWL-ViT
     saw padded pictures, without the cost of the padding; interpolating the grid ruins it. OWLv2, on which
@@ -62,7 +61,7 @@ class ImageSide(nn.Module):
         self.patch, self.side = config.patch_size, config.image_size
         self.padded = model.config.model_type == "owlv2"
         self.vision, self.merge_norm = _towers(model).vision_model, model.layer_norm
-        self.box_head, self.class_head = model.box_head, model.class_head
+        self.box_head = model.box_head
 
         cells, embeddings = config.image_size // self.patch, self.vision.embeddings
         positions = embeddings.position_embedding.weight
@@ -91,29 +90,24 @@ class ImageSide(nn.Module):
         tokens = _encode(self.vision.encoder.layers, self.vision.pre_layernorm(tokens))
         tokens = self.vision.post_layernorm(tokens)
         features = self.merge_norm(tokens[:, 1:] * tokens[:, :1])
-
-        heads = (
-            self.box_head,
-            self.class_head.logit_shift,
-            self.class_head.logit_scale,
-            self.class_head.dense0,
-        )
-        return torch.cat([head(features) for head in heads], dim=-1).reshape(count, rows, columns, -1)
+        return torch.cat([self.box_head(features), features], dim=-1).reshape(count, rows, columns, -1)
 
 
 class Decoder(nn.Module):
-    """`ImageSide`'s output and unit queries (QxD) to each patch's box, best score and best query.
+    """`ImageSide`'s output and unit queries (QxD) to a row for each patch: box, score, best query, evidence.
 
-    It stands apart so that it always runs in FP32, and so that prompts never touch the large engine.
+    It stands apart so that prompts never touch the large engine, and so that it always runs in FP32: with
+    the class head in BF16, scores came out 8% low.
 
-    The model's false boxes are mostly real objects that have another name. So a query loses as many logits
-    as the best of some everyday names beats it by. The margins hold for OWL-ViT B/32 alone, so other
-    models keep their own scores.
+    The model's false boxes are mostly real objects that have another name. The evidence says how some
+    everyday names fit the patch: the log-sum-exp of the logits of those that are not synonyms of its query,
+    the best synonym's logit, the mean logit of all names, and the query's mean cosine with them. Its use
+    has been measured on OWL-ViT B/32 alone, so other models give none.
     """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.side = model.config.vision_config.image_size
+        self.side, self.head = model.config.vision_config.image_size, model.class_head
         cells = self.side // model.config.vision_config.patch_size
         self.register_buffer("box_bias", model.box_bias.reshape(cells, cells, 4).clone())
         rivals = None
@@ -122,23 +116,27 @@ class Decoder(nn.Module):
             rivals = TextSide(model)(token_ids(model, names)).T.contiguous()
         self.register_buffer("rivals", rivals)
 
-    def forward(self, patches: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, patches: Tensor, queries: Tensor) -> Tensor:
         box = patches[..., :4] + self.box_bias[: patches.shape[1], : patches.shape[2]]
-        box, patches = box.flatten(1, 2).sigmoid() * self.side, patches.flatten(1, 2)
+        box, features = box.flatten(1, 2).sigmoid() * self.side, patches.flatten(1, 2)[..., 4:]
         center, half = box[..., :2], box[..., 2:] / 2
-        shift, scale, embeddings = patches[..., 4], functional.elu(patches[..., 5]) + 1, patches[..., 6:]
-        embeddings = functional.normalize(embeddings, dim=-1)
+        shift = self.head.logit_shift(features)[..., 0]
+        scale = functional.elu(self.head.logit_scale(features)[..., 0]) + 1
+        embeddings = functional.normalize(self.head.dense0(features), dim=-1)
         # The scale is positive, so the nearest query is also the best scoring one.
         similarity, best = (embeddings @ queries.T).max(dim=-1)
-        logits = (similarity + shift) * scale
+        columns = [((similarity + shift) * scale).sigmoid(), best.float()]
         if self.rivals is not None:
-            synonyms = functional.embedding(best, (queries @ self.rivals > _SYNONYM_COSINE).float())
-            names = embeddings @ self.rivals
-            own = torch.maximum(
-                similarity * scale - _RIVAL_HEAD_START, (names + 2 * synonyms - 2).amax(dim=-1) * scale
-            )
-            logits = logits - (names.amax(dim=-1) * scale - own).relu()
-        return torch.cat([center - half, center + half], dim=-1), logits.sigmoid(), best
+            names = (embeddings @ self.rivals + shift[..., None]) * scale[..., None]
+            likeness = queries @ self.rivals
+            synonyms = functional.embedding(best, (likeness > _SYNONYM_COSINE).float())
+            columns += [
+                (names - 100 * synonyms).clamp(-80, 60).exp().sum(-1).log(),
+                (names - 100 * (1 - synonyms)).amax(-1),
+                names.mean(-1),
+                functional.embedding(best, likeness.mean(-1, keepdim=True))[..., 0],
+            ]
+        return torch.cat([center - half, center + half, torch.stack(columns, dim=-1)], dim=-1)
 
 
 class TextSide(nn.Module):
@@ -157,13 +155,3 @@ class TextSide(nn.Module):
         end = ids.argmax(dim=1)  # the end token has the highest id
         pooled = tokens.gather(1, end[:, None, None].expand(-1, 1, tokens.shape[2]))[:, 0]
         return functional.normalize(self.projection(self.text.final_layer_norm(pooled)), dim=-1)
-
-
-Parts = tuple[ImageSide, Decoder, TextSide]
-
-
-def parts(model: Any) -> Parts:
-    made = ImageSide(model), Decoder(model), TextSide(model)
-    for part in made:
-        part.eval().requires_grad_(False)
-    return made

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -15,9 +14,8 @@ from torch import Tensor, nn
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.networks.crop_design import FORMAT
-from ovmono3d_core.networks.paper_input import Fit, Shape, shape_of
+from ovmono3d_core.networks.paper_input import Shape
 from ovmono3d_core.networks.paper_lift import PaperLift
-from ovmono3d_core.samples import demo_frame
 
 State = dict[str, Tensor]
 BACKBONES = ("dinov2", "vit_mae", "clip", "dpt")
@@ -185,14 +183,3 @@ def from_backbone(folder: Path, shape: Shape) -> PaperLift:
     wanted = model.backbone.state_dict()
     fill(model.backbone, {name: value for name, value in state.items() if name in wanted}, folder)
     return model
-
-
-def make(path: str) -> tuple[PaperLift, tuple[Tensor, ...]]:
-    """For `open_network`: the model, and a real picture with boxes of all three pyramid levels."""
-    shape, (rgb, camera) = shape_of(Path(path)), demo_frame()
-    fit = Fit.of(camera.width, camera.height, shape.short_side, shape.size)
-    reach = np.geomspace(0.03, 0.5, 16)[:, None]
-    middles = np.random.default_rng(0).uniform(reach, 1 - reach, (len(reach), 2))
-    boxes = np.hstack([middles - reach, middles + reach]) * ((camera.width, camera.height) * 2)
-    inputs = fit.pixels(rgb), fit.boxes(boxes), fit.intrinsics(camera.K, len(boxes))
-    return load(Path(path), shape).eval(), tuple(map(torch.from_numpy, inputs))

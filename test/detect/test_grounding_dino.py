@@ -12,7 +12,7 @@ from PIL import Image
 from ovmono3d_core import Camera, Detector
 from ovmono3d_core.detect.detector2d import open_detector2d
 from ovmono3d_core.detect.tiling import plan_views
-from ovmono3d_core.engines.interface import View
+from ovmono3d_core.detect.views import View
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.networks.grounding_dino import GroundingDino
 from ovmono3d_core.settings import DetectorSettings

@@ -4,10 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ovmono3d_core.detect.owl import network_specs
 from ovmono3d_core.engines import cache
 from ovmono3d_core.engines.child import run_in_child
-from ovmono3d_core.engines.graphs import model_home
 from ovmono3d_core.errors import EngineError
+
+
+def model_home(model, cache_dir=""):
+    return network_specs(model)[0].home(cache_dir)
 
 
 class Builder:

@@ -1,6 +1,7 @@
 """A small random transformer, through each backend."""
 
-import pkgutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
-from ovmono3d_core.engines import network, openvino_int8, openvino_network, torch_network
-from ovmono3d_core.engines.gpu import has_gpu
-from ovmono3d_core.engines.network import Examples, NetworkSpec, open_network
-from ovmono3d_core.engines.tensorrt_graphs import network_graph
-from ovmono3d_core.engines.tensorrt_plan import network_profile, plan_network
+from ovmono3d_core.engines import check, child, network
+from ovmono3d_core.engines.gpu import BackendError, Plans, has_gpu
+from ovmono3d_core.engines.network import Network, obtain_graphs, open_network
+from ovmono3d_core.engines.openvino import backend as openvino_backend
+from ovmono3d_core.engines.openvino import int8 as openvino_int8
+from ovmono3d_core.engines.spec import Model, NetworkSpec, Stage
+from ovmono3d_core.engines.tensorrt.graph import network_graph
 from ovmono3d_core.errors import EngineError
 from ovmono3d_core.settings import DetectorSettings
 
@@ -42,11 +45,13 @@ def inputs(count, shared=0, seed=1):
 
 
 def make(shared):
-    return Small(), tuple(map(torch.from_numpy, inputs(24, int(shared), seed=0)))
+    examples = dict(zip(("pixels", "places"), inputs(24, int(shared), seed=0), strict=True))
+    stage = Stage("small", tuple(examples), ("seen", "coordinates"))
+    return Model({stage: Small()}, examples, shared=["pixels"] * int(shared))
 
 
 def recipe(shared=0, identity=1):
-    return NetworkSpec("small", f"{__name__}:make", (str(shared),), identity, shared, int8=not shared)
+    return NetworkSpec("small", f"{__name__}:make", (str(shared),), (identity, shared), int8=not shared)
 
 
 def assert_agrees(run, count, tolerance, shared=0):
@@ -65,12 +70,11 @@ def builds(monkeypatch):
     """The child processes' work, done here."""
     done = []
 
-    def run_here(doing, function, *arguments):
+    def run_here(doing, *call, here):
         done.append(doing)
-        pkgutil.resolve_name(function)(*map(str, arguments))
+        child.run_in_child(doing, *call, here=True)
 
-    for module in (network, openvino_network):
-        monkeypatch.setattr(module, "run_in_child", run_here)
+    monkeypatch.setattr(network, "run_in_child", run_here)
     return done
 
 
@@ -108,6 +112,91 @@ def test_a_wrong_int8_engine_gives_way_to_fp32_unless_it_was_named(settings, bui
     assert len(builds) == 3
 
 
+def fail_int8_builds(monkeypatch, fail):
+    real = openvino_backend.build
+    monkeypatch.setattr(openvino_backend, "build", lambda *call: fail() if "int8" in call else real(*call))
+
+
+def raising(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("fail", "cause", "remembered"),
+    [
+        (lambda: child.run_in_child("building", "signal:raise_signal", signal.SIGSEGV), "signal 11", True),
+        (lambda: child.run_in_child("building", "signal:raise_signal", signal.SIGKILL), "signal 9", False),
+        (raising(BackendError("no kernel for Erf")), "no kernel for Erf", True),
+        (raising(BackendError("CUDA_ERROR_OUT_OF_MEMORY")), "OUT_OF_MEMORY", False),
+    ],
+)
+def test_a_failed_build_falls_back(fail, cause, remembered, settings, builds, monkeypatch, tmp_path):
+    """It is not tried again, unless it only lacked memory."""
+    monkeypatch.chdir(tmp_path)  # for a core dump
+    fail_int8_builds(monkeypatch, fail)
+    for _ in range(2):
+        opened = open_network(recipe(), settings, "openvino")
+        assert opened.precision == "fp32" and cause in opened.warnings[0]
+    assert sum("int8" in doing for doing in builds) == (1 if remembered else 2)
+
+
+def test_a_network_whose_gpu_builds_crash_runs_on_the_cpu(settings, monkeypatch):
+    pytest.importorskip("tensorrt_rtx")
+    from ovmono3d_core.engines.tensorrt import backend
+
+    monkeypatch.setattr("ovmono3d_core.engines.backends.describe_gpu", lambda: "a GPU")
+    monkeypatch.setattr(backend, "describe", lambda: "a GPU")
+    monkeypatch.setattr(backend, "build", lambda *_: raising(child.CrashError("it crashed"))())
+    opened = open_network(recipe(), settings, "tensorrt")
+    assert (opened.backend, opened.precision) == ("openvino", "int8")
+    assert ["it crashed; using int8" in warning for warning in opened.warnings] == [True, True]
+    with pytest.raises(EngineError, match="it crashed"):
+        open_network(recipe(), settings.replace(backend="tensorrt"), "tensorrt")
+
+
+def test_an_engine_is_built_again_for_another_device(settings, builds, monkeypatch):
+    for device in ("one", "one", "another"):
+        monkeypatch.setattr(openvino_backend, "describe", lambda device=device: device)
+        open_network(recipe(), settings.replace(precision="fp32"), "openvino")
+    assert len(builds) == 3
+
+
+@pytest.mark.parametrize("backend", ["openvino", "torch"])
+def test_threads_share_a_network(backend, settings):
+    opened, batches = open_network(recipe(), settings, backend), [inputs(n, seed=n) for n in range(1, 40)]
+    alone = [opened(*batch)[0] for batch in batches]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda batch: opened(*batch)[0], batches))
+    np.testing.assert_array_equal(np.concatenate(alone), np.concatenate(together))
+
+
+def test_an_engine_that_replays_old_inputs_is_caught(settings):
+    opened, recorded = open_network(recipe(), settings, "torch"), []
+
+    def stale(*given):
+        recorded.append(given)
+        return opened(*recorded[min(len(recorded), 3) - 1])
+
+    graphs = obtain_graphs(recipe(), settings.cache_dir, onnx=False)
+    assert not check.disagreement(opened, graphs, gpu=True)
+    assert "from FP32's" in check.disagreement(stale, graphs, gpu=True)
+
+
+def test_each_shape_keeps_its_plan_and_a_shared_input_goes_up_once():
+    planned = []
+    engine = Plans(lambda work: planned.append(work) or (lambda *arrays: arrays))
+    for height in (480, 720, 480, 720):
+        frame, rows = np.zeros((height, 3)), np.zeros(2)
+        uploaded = engine([{"frame": frame, "rows": rows}, {"frame": frame, "rows": rows + 1}], ("found",))
+        assert [values.shape for values in uploaded] == [(height, 3), (2,), (2,)]
+    assert [work.batches for work in planned] == 2 * [
+        ((("frame", 0), ("rows", 1)), (("frame", 0), ("rows", 2)))
+    ]
+
+
 def test_int8_leaves_room_for_neurons_that_the_examples_never_woke():
     random = np.random.default_rng(0)
     most = np.where(np.arange(200) < 100, 0.01, random.uniform(2, 4, 200))
@@ -123,36 +212,31 @@ def test_no_two_neighbouring_weights_can_saturate_16_bits():
     assert np.abs(pairs).max() > 63
 
 
-def test_torch_in_fp16_leaves_the_head_alone():
-    module, (pixels, places) = make(0)
-    engine = torch_network.engine_of(module, Examples([pixels, places], [], 0), "fp16")
-    assert assert_agrees(lambda *given: engine(given), 5, 0.01) > 1e-5
+def test_torch_in_fp16_leaves_the_head_alone(settings, monkeypatch):
+    model, folder = make(0), obtain_graphs(recipe(), settings.cache_dir, onnx=False)
+    monkeypatch.setattr(NetworkSpec, "make", lambda _: model)
+    assert assert_agrees(Network(recipe(), folder, "torch", "fp16"), 5, 0.01) > 1e-5
+    (module,) = model.stages.values()
     assert (module.blocks[1].weight.dtype, module.head.weight.dtype) == (torch.float16, torch.float32)
 
 
 @pytest.mark.parametrize("shared", [0, 1])
-def test_tensorrts_graph_and_plan(shared, settings):
+def test_tensorrts_graph_and_batches(shared, settings, monkeypatch):
     """ONNX's evaluator runs the graph, and NVIDIA's library builds it."""
-    folder = recipe(shared).obtain_graph(recipe(shared).home(settings.cache_dir))
-    examples, graph = Examples.read(folder), network_graph(folder, "fp16")
-
-    def run(batch):
-        (step,) = plan_network(examples, len(batch[-1])).steps
-        outputs = ReferenceEvaluator(graph).run(
-            list(step.outputs), dict(zip(step.inputs, batch, strict=True))
-        )
-        tensors = [*step.inputs.values(), *step.outputs.values()]
-        assert [(t.shape, t.dtype) for t in tensors] == [(a.shape, a.dtype) for a in [*batch, *outputs]]
-        assert len(batch[-1]) in network.GPU_ROWS
-        return outputs
-
-    for count in (1, 17, 130):
-        assert assert_agrees(lambda *given: examples.in_batches(run, True, given), count, 0.01, shared) > 1e-5
-
     pytest.importorskip("tensorrt_rtx")
-    from ovmono3d_core.engines.tensorrt_build import build_engine
+    from ovmono3d_core.engines.tensorrt import backend
 
-    assert build_engine(graph, network_profile(examples), "SM86").nbytes
+    folder = obtain_graphs(recipe(shared), settings.cache_dir)
+    evaluator = ReferenceEvaluator(network_graph(folder, "fp16"))
+
+    def engine(batches, outputs):
+        assert {len(batch["places"]) for batch in batches} <= {16, 32, 64, 128}
+        return [evaluator.run(outputs, batch) for batch in batches]
+
+    monkeypatch.setattr(backend, "load", lambda *_: engine)
+    for count in (1, 16, 17, 130):
+        assert assert_agrees(Network(recipe(shared), folder, "tensorrt", "fp16"), count, 0.01, shared) > 1e-5
+    assert backend.serialized_engine(folder, "fp16", "SM86").nbytes
 
 
 @pytest.mark.gpu

@@ -1,13 +1,14 @@
 import os
-import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from ovmono3d_core.engines import check, openvino_backend
-from ovmono3d_core.engines.refusal import refuse
-from ovmono3d_core.errors import EngineError
+from ovmono3d_core import samples
+from ovmono3d_core.detect.views import View
+from ovmono3d_core.engines import check
+from ovmono3d_core.engines.openvino.library import core
 
 # Any connection or name look-up, in this process or a fork of it, is written down and stopped.
 WATCH_THE_NETWORK = """
@@ -41,46 +42,40 @@ gc.collect()
 signal.signal(signal.SIGINT, lambda *_: print("a signal is still safe"))
 signal.raise_signal(signal.SIGINT)
 """
-    printed = run_watched(code, tmp_path, detector._models.finder.folder.parents[2])
+    printed = run_watched(code, tmp_path, detector.models.detector2d.folder.parents[2])
     assert printed == "motorcycle\nset()\na signal is still safe\n"
     assert not (tmp_path / "intel").exists()  # where the telemetry keeps its client id and the user's choice
 
 
-class Spoiled:
-    """The real backend, with its results changed as a faulty engine might change them."""
-
-    def __init__(self, backend, spoil):
-        self.folder, self.embed = backend.folder, backend.embed
-        self.find = lambda *arguments: [spoil(found) for found in backend.find(*arguments)]
-
-
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("factors", "offsets", "cause"),
     [
-        (lambda found: found._replace(scores=found.scores / 2), "scores"),
-        (lambda found: found._replace(boxes=found.boxes + 12), "overlap"),
-        (lambda found: found._replace(boxes=found.boxes * float("nan")), "not finite"),
+        ([1, 1, 1, 1, 0.5, 1], 0, "scores"),
+        (1, [12, 12, 12, 12, 0, 0], "overlap"),
+        ([np.nan, 1, 1, 1, 1, 1], 0, "not finite"),
     ],
 )
-def test_the_check_catches_a_faulty_engine(detector, spoil, cause):
-    assert cause in check.disagreement(Spoiled(detector._models.finder.find.__self__, spoil))
+def test_the_check_catches_a_faulty_engine(detector, factors, offsets, cause):
+    network = detector.models.detector2d.network
+
+    def spoiled(*inputs):
+        return [network(*inputs)[0][..., :6] * factors + offsets]
+
+    assert cause in check.disagreement(spoiled, network.folder.with_name("graphs"), network.gpu)
 
 
-def test_a_precision_that_failed_its_check_is_stepped_over_or_refused(detector, tmp_path, monkeypatch):
-    working = detector._models.finder.folder
+def test_scores_are_not_biased(detector):
+    """On a processor with BF16, a class head in it made them 8% low."""
+    network = detector.models.detector2d.network
+    examples = np.load(network.folder.with_name("graphs") / "examples.npz")
+    (found,) = network(*(examples[name] for name in network.signature.inputs(network.gpu)))
+    actual, expected = (np.sort(table[..., 4], axis=None)[-60:] for table in (found, examples["found"]))
+    assert abs(np.log(actual / expected).mean()) < 0.04
 
-    def build(doing, function, graphs, folder, precision):
-        if precision == "int8":
-            refuse(folder, "it saturates")
-        else:
-            shutil.copytree(
-                working, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("manifest.json")
-            )
 
-    monkeypatch.setattr(openvino_backend, "run_in_child", build)
-    monkeypatch.setattr(openvino_backend, "obtain_graphs", lambda *_: None)
-    backend = openvino_backend.open_openvino("model", tmp_path, "auto", 0)
-    assert backend.precision == "fp32"
-    assert "it saturates; using fp32" in backend.warnings[0]
-    with pytest.raises(EngineError, match=r"int8.*it saturates"):
-        openvino_backend.open_openvino("model", tmp_path, "int8", 0)
+def test_no_picture_size_is_compiled_while_running(detector, monkeypatch):
+    detector2d, (rgb, _) = detector.models.detector2d, samples.demo_frame()
+    monkeypatch.delattr(type(core()), "compile_model")
+    views = [View(0, 0, 741, 500, *size) for size in [(672, 512), (672, 480), (448, 320), (768, 448)]]
+    for found in detector2d.find(rgb, views, detector2d.queries(["cat", "motorcycle"], [])):
+        assert found.queries[found.scores.argmax()] == 1

@@ -8,16 +8,14 @@ import transformers
 from onnx.reference import ReferenceEvaluator
 
 from ovmono3d_core import samples
+from ovmono3d_core.detect import owl
+from ovmono3d_core.detect.owl_export import batch_sizes
 from ovmono3d_core.detect.tiling import plan_views
-from ovmono3d_core.engines import check, export, openvino_build
-from ovmono3d_core.engines.graphs import Layout
-from ovmono3d_core.engines.openvino_backend import OpenVinoBackend
-from ovmono3d_core.engines.tensorrt_graphs import engine_graph
-from ovmono3d_core.engines.tensorrt_plan import profiles
-from ovmono3d_core.engines.torch_backend import TorchBackend
+from ovmono3d_core.detect.views import Layout
+from ovmono3d_core.engines import check, child, network
+from ovmono3d_core.engines.tensorrt.graph import network_graph
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.io.images import read_rgb
-from ovmono3d_core.networks import owlvit
 from ovmono3d_core.settings import DetectorSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -26,11 +24,8 @@ SIDE, PATCH = 96, 16
 
 @pytest.fixture(scope="module", params=["Owlv2", "OwlViT"])
 def built(request, tmp_path_factory):
-    """The library's model and image processor, our graphs, and our engine."""
-    kind, (source, graphs, engine) = (
-        request.param,
-        map(tmp_path_factory.mktemp, ("model", "graphs", "engine")),
-    )
+    """The library's model and image processor, our settings, and our detector."""
+    kind, (source, cache) = request.param, map(tmp_path_factory.mktemp, ("model", "cache"))
     tower = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     vision = tower | {"image_size": SIDE, "patch_size": PATCH}
     config = getattr(transformers, f"{kind}Config")(
@@ -43,10 +38,14 @@ def built(request, tmp_path_factory):
     model.save_pretrained(source)
     tokenizer = transformers.CLIPTokenizerFast.from_pretrained(model_folder(DetectorSettings().detector))
     tokenizer.save_pretrained(source)
-    export.export(str(source), str(graphs))
-    openvino_build.build(str(graphs), str(engine), "fp32")
+    settings = DetectorSettings(
+        detector=str(source), cache_dir=str(cache), backend="openvino", precision="fp32"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(network, "run_in_child", lambda *call, here: child.run_in_child(*call, here=True))
+        detector2d = owl.OwlDetector(settings)
     processor = getattr(transformers, f"{kind}ImageProcessorPil")(size={"height": SIDE, "width": SIDE})
-    return model, processor, source, graphs, engine
+    return model, processor, settings, detector2d
 
 
 def by_the_library(model, processor, rgb, ids):
@@ -72,11 +71,11 @@ def by_the_library(model, processor, rgb, ids):
 
 @pytest.mark.parametrize("size", [(96, 48), (32, 96), (96, 96), (72, 48)], ids=str)
 def test_the_same_boxes_as_the_library(built, size):
-    model, processor, _, _, engine = built
+    model, processor, settings, detector2d = built
     rgb = cv2.resize(cv2.blur(read_rgb(samples.FOLDER / "coffee.jpg"), (61, 61)), size)
-    backend, ids = OpenVinoBackend(engine, "fp32"), np.load(engine / "reference.npz")["ids"]
-    (view,) = plan_views(*size, Layout.read(engine), 1)
-    (found,) = backend.find(rgb, [view], backend.embed(ids))
+    text = network.open_network(owl.network_specs(settings.detector)[1], settings)
+    ids = np.load(text.folder.with_name("graphs") / "examples.npz")["ids"]
+    (found,) = detector2d.find(rgb, plan_views(*size, detector2d.layout, 1), *text(ids))
     boxes, scores, labels = by_the_library(model, processor, rgb, ids)
     # An enlarged picture differs where it meets the padding, and by the library's choice of filter.
     pixels, score = (0.01, 1e-4) if max(size) == SIDE else (1, 0.05)
@@ -86,17 +85,22 @@ def test_the_same_boxes_as_the_library(built, size):
 
 
 def test_the_other_backends_agree(built):
-    _, _, source, graphs, _ = built
-    assert not check.disagreement(TorchBackend(graphs, "fp32", owlvit.parts(owlvit.load(source))))
+    _, _, settings, detector2d = built
+    graphs, spec = detector2d.folder.with_name("graphs"), owl.network_specs(settings.detector)[0]
+    assert not check.disagreement(network.Network(spec, graphs, "torch", "fp32"), graphs, gpu=True)
 
-    stored, layout = np.load(graphs / "reference.npz"), Layout.read(graphs)
-    graph, (rgb, view) = engine_graph("find", graphs, "fp16"), next(check.pictures(layout))
-    feeds = {"views": view.pixels(rgb)[None], "queries": stored["queries"]}
-    expected = np.sort(stored["scores"][0])[::-1]
-    (found,) = ReferenceEvaluator(graph).run(None, feeds)
-    np.testing.assert_allclose(found[0, : len(expected), 4], expected, atol=0.01)
+    stored = np.load(graphs / "examples.npz")
+    feeds = {name: stored[name] for name in detector2d.network.signature.inputs(gpu=True)}
+    (found,) = ReferenceEvaluator(network_graph(graphs, "fp16")).run(["found"], feeds)
+    np.testing.assert_allclose(found[..., 4], stored["found"][..., 4], atol=0.01)
 
     pytest.importorskip("tensorrt_rtx")
-    from ovmono3d_core.engines.tensorrt_build import build_engine
+    from ovmono3d_core.engines.tensorrt.backend import serialized_engine
 
-    assert build_engine(graph, profiles(layout, 16)["find"], "SM86").nbytes
+    assert serialized_engine(graphs, "fp16", "SM86").nbytes
+
+
+def test_models_of_many_patches_run_one_view_at_a_time():
+    """Five views of OWLv2 need 3 GB for attention alone, which an 8 GB Orin cannot spare."""
+    assert batch_sizes(Layout(768, 32, 16)) == [1, 2, 3, 4, 5]
+    assert batch_sizes(Layout(768, 16, 16)) == batch_sizes(Layout(960, 16, 16)) == [1]

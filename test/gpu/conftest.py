@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera, Detector, samples
+from ovmono3d_core.detect.owl import network_specs
 from ovmono3d_core.engines.gpu import UnavailableError, describe_gpu
-from ovmono3d_core.engines.graphs import model_home, obtain_graphs
+from ovmono3d_core.engines.network import obtain_graphs
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.images import read_rgb
+from ovmono3d_core.lift import registry
 from ovmono3d_core.settings import DetectorSettings
 
 PROMPTS = ["motorcycle", "bench", "cardboard box", "cup", "spoon", "saucer", "human face", "flag", "cat"]
@@ -22,9 +24,15 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def graphs():
-    model = DetectorSettings().detector
-    return obtain_graphs(model, model_home(model))
+def specs():
+    settings = DetectorSettings()
+    found = [*network_specs(settings.detector), *registry.network_specs(settings)]
+    return dict(zip(("image", "text", "lift"), found, strict=True))
+
+
+@pytest.fixture(scope="session")
+def graphs(specs):
+    return {name: obtain_graphs(spec, "") for name, spec in specs.items()}
 
 
 @pytest.fixture(scope="session")
@@ -32,9 +40,9 @@ def tensorrt():
     """The installed library. On x86-64 the development requirements bring one, so its absence fails."""
     if platform.machine() != "x86_64":
         pytest.importorskip("tensorrt")
-    from ovmono3d_core.engines import tensorrt_library
+    from ovmono3d_core.engines.tensorrt import library
 
-    return tensorrt_library
+    return library
 
 
 @pytest.fixture(scope="session")

@@ -4,17 +4,19 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
-from ovmono3d_core.engines import backends, check, gpu_cache, refusal
-from ovmono3d_core.engines.gpu import has_gpu
-from ovmono3d_core.engines.graphs import Layout, copy_companions
-from ovmono3d_core.engines.interface import Candidates
+from ovmono3d_core.detect.owl import network_specs
+from ovmono3d_core.engines import backends, network
+from ovmono3d_core.engines.gpu import BackendError, has_gpu
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.settings import DetectorSettings
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="is about machines with no GPU")
+
+
+def open_detector(settings):
+    return network.open_network(network_specs(settings.detector)[0], settings)
 
 
 @pytest.mark.parametrize("gpu", [False, True])
@@ -24,7 +26,7 @@ def test_what_is_named_is_never_swapped(backend, precision, gpu):
     settings = DetectorSettings(backend=backend, precision=precision)
     if (backend, precision) in [("openvino", "fp16"), ("tensorrt", "int8"), ("torch", "int8")]:
         with pytest.raises(InputError, match=f"{backend} has no precision {precision}"):
-            backends.open_backend(settings)
+            open_detector(settings)
     else:
         names, precisions = zip(*backends.choices(settings, gpu), strict=True)
         assert backend == "auto" or set(names) == {backend}
@@ -37,7 +39,7 @@ def test_what_is_named_is_never_swapped(backend, precision, gpu):
 )
 def test_a_gpu_that_is_not_there_is_refused_with_the_reason(asked, tensorrt):
     with pytest.raises(EngineError, match=r"is not usable: .*NVIDIA driver"):
-        backends.open_backend(DetectorSettings(**asked))
+        open_detector(DetectorSettings(**asked))
 
 
 @without_gpu
@@ -50,29 +52,31 @@ def test_auto_imports_nothing_for_a_gpu(detector):
 
 @without_gpu
 def test_a_gpu_without_a_driver_ends_on_the_cpu_with_a_warning(tensorrt, monkeypatch):
-    monkeypatch.setattr(backends, "has_gpu", lambda: True)
-    backend = backends.open_backend(DetectorSettings())
-    assert backend.name == "openvino"
+    monkeypatch.setattr(network, "has_gpu", lambda: True)
+    backend = open_detector(DetectorSettings())
+    assert backend.backend == "openvino"
     (warning,) = backend.warnings
     assert "runs on the CPU" in warning and warning.count("NVIDIA driver") == 2
-    assert backends.open_backend(DetectorSettings(backend="openvino")).warnings == []
+    assert open_detector(DetectorSettings(backend="openvino")).warnings == []
 
 
-def test_auto_passes_over_an_engine_that_is_wrong_and_says_so(monkeypatch):
-    def open_only_fp32(name, precision, *_):
+def test_auto_passes_over_an_engine_that_is_wrong_and_says_so(tensorrt, monkeypatch):
+    def open_only_fp32(spec, folder, name, precision, threads):
         if precision == "fp16":
-            raise EngineError("its results are not finite")
-        return SimpleNamespace(name=name, precision=precision, warnings=[])
+            raise BackendError("its results are not finite")
+        return SimpleNamespace(name=name, precision=precision)
 
-    monkeypatch.setattr(backends, "has_gpu", lambda: True)
-    monkeypatch.setattr(backends, "_open", open_only_fp32)
-    backend = backends.open_backend(DetectorSettings())
+    monkeypatch.setattr(network, "has_gpu", lambda: True)
+    monkeypatch.setattr(network, "_obtain_engine", lambda *_: None)
+    monkeypatch.setattr(network, "Network", open_only_fp32)
+    backend = open_detector(DetectorSettings())
     assert (backend.name, backend.precision) == ("tensorrt", "fp32")
     assert backend.warnings == [
-        f"{n} in fp16 failed: its results are not finite" for n in ("tensorrt", "torch")
+        f"google/owlvit-base-patch32 in fp16 on {n}: its results are not finite; using fp32 on tensorrt"
+        for n in ("tensorrt", "torch")
     ]
     with pytest.raises(EngineError, match="not finite"):
-        backends.open_backend(DetectorSettings(precision="fp16"))
+        open_detector(DetectorSettings(precision="fp16"))
 
 
 @without_gpu
@@ -98,47 +102,3 @@ def test_survey(tensorrt):
     assert first.startswith("tensorrt: not usable") and "NVIDIA driver" in first
     assert second.startswith("torch: usable") and second.endswith("on the CPU")
     assert third.startswith("openvino: usable")
-
-
-class Reciter:
-    """Answers with the stored FP32 results, for a picture that it recognises."""
-
-    name, precision, warnings = "reciter", "fp32", ()
-
-    def __init__(self, folder, stale_replay):
-        self.folder, self.stale_replay, self.previous = folder, stale_replay, None
-        self.stored = dict(np.load(folder / "reference.npz"))
-        self.pictures = [rgb for rgb, _ in check.pictures(Layout.read(folder))]
-
-    def embed(self, ids):
-        return self.stored["queries"]
-
-    def find(self, rgb, views, queries):
-        if self.stale_replay and self.previous is not None and self.previous.shape == rgb.shape:
-            rgb = self.previous
-        self.previous = rgb
-        for index, picture in enumerate(self.pictures):
-            if np.array_equal(picture, rgb):
-                return [Candidates(*(self.stored[k][index] for k in ("boxes", "scores", "best")))] * len(
-                    views
-                )
-        return [Candidates(np.array([[0.0, 0, 9, 9]]), np.zeros(1), np.zeros(1, int))] * len(views)
-
-
-@pytest.mark.parametrize("stale_replay", [False, True])
-def test_an_engine_that_replays_old_pixels_is_refused_for_good(stale_replay, graphs, tmp_path, monkeypatch):
-    builds = []
-
-    def build(folder):
-        builds.append(folder)
-        copy_companions(graphs, folder)
-        gpu_cache.refuse_if_wrong(Reciter(folder, stale_replay))
-
-    for identity in ("one GPU", "one GPU", "another"):
-        entry = gpu_cache.entry_for(tmp_path, "label", identity)
-        if stale_replay:
-            with pytest.raises(EngineError, match=r"wrong on this machine .*: its boxes"):
-                refusal.obtain_engine(entry, build)
-        else:
-            assert (refusal.obtain_engine(entry, build) / "layout.json").exists()
-    assert len(builds) == 2

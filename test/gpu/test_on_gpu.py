@@ -7,7 +7,7 @@ import pytest
 
 from ovmono3d_core import Camera, Detector, samples
 from ovmono3d_core.engines.backends import survey
-from ovmono3d_core.engines.gpu_views import RUNS_BEFORE_RECORDING
+from ovmono3d_core.engines.gpu import RUNS_BEFORE_RECORDING
 
 pytestmark = pytest.mark.gpu
 CHOICES = [(name, precision) for name in ("tensorrt", "torch") for precision in ("fp16", "fp32")]
@@ -34,7 +34,7 @@ def test_agrees_with_fp32_once_replayed(on_gpu, assert_agrees_with_fp32, caplog)
 
 
 def test_prompts_change_from_another_thread_and_build_nothing(on_gpu, frames, graphs):
-    rgb, entries = frames["chelsea"], set(graphs.parent.iterdir())
+    rgb, entries = frames["chelsea"], set(graphs["image"].parent.iterdir())
     camera = Camera(np.array([[400, 0, 200], [0, 400, 150], [0, 0, 1]]), *rgb.shape[1::-1])
     on_gpu.configure(prompts=["cat"], score_threshold=0)
     with ThreadPoolExecutor(1) as pool:
@@ -42,7 +42,7 @@ def test_prompts_change_from_another_thread_and_build_nothing(on_gpu, frames, gr
         for count in (1, 2, 30, 300, 3):
             on_gpu.prompts = [*(f"spanner {number}" for number in range(count)), "cat"]
         assert best.result() == {"cat"}
-    assert set(graphs.parent.iterdir()) == entries
+    assert set(graphs["image"].parent.iterdir()) == entries
 
 
 def test_auto_takes_the_gpu():

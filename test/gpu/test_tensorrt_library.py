@@ -8,28 +8,38 @@ import numpy as np
 import pytest
 
 from ovmono3d_core.engines import backends, gpu
-from ovmono3d_core.engines.gpu import has_gpu
-from ovmono3d_core.engines.graphs import Layout
-from ovmono3d_core.engines.refusal import RefusedError, obtain_engine
-from ovmono3d_core.engines.tensorrt_graphs import engine_graph
-from ovmono3d_core.engines.tensorrt_plan import ENGINES, profiles
-from ovmono3d_core.errors import EngineError
+from ovmono3d_core.engines.gpu import BackendError, has_gpu
+from ovmono3d_core.engines.spec import Signature
+from ovmono3d_core.engines.tensorrt.graph import network_graph
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="the tests marked gpu make these calls for real")
 
 
-@pytest.mark.parametrize(("name", "precision"), [*((name, "fp16") for name in ENGINES), ("find", "fp32")])
-def test_nvidia_builds_each_graph_for_sm86(name, precision, tensorrt, graphs):
+@pytest.mark.parametrize(
+    ("name", "precision"), [("image", "fp16"), ("text", "fp16"), ("lift", "fp16"), ("image", "fp32")]
+)
+def test_nvidia_builds_each_graph_for_sm86(name, precision, tensorrt, graphs, caplog):
     if not tensorrt.IS_RTX:
         pytest.skip("only TensorRT for RTX builds for a named GPU")
-    from ovmono3d_core.engines.tensorrt_build import build_engine
+    from ovmono3d_core.engines.tensorrt.backend import serialized_engine
 
-    shapes = profiles(Layout.read(graphs), 512)[name]
-    size = build_engine(engine_graph(name, graphs, precision), shapes, "SM86").nbytes
-    assert not tensorrt.LOGGER.errors
-    if name == "find":
-        share = size / (graphs / "image.onnx").stat().st_size
+    size = serialized_engine(graphs[name], precision, "SM86").nbytes
+    assert "Error Code" not in caplog.text
+    if name == "image":
+        share = size / (graphs[name] / "image.onnx").stat().st_size
         assert share == pytest.approx(0.5 if precision == "fp16" else 1, abs=0.1)
+
+
+def test_the_lifters_outputs_follow_its_batch_and_are_fp32(tensorrt, graphs):
+    """The tracer declares the batch of its example."""
+    trt, signature = tensorrt.trt, Signature.read(graphs["lift"])
+    builder = trt.Builder(tensorrt.LOGGER)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, tensorrt.LOGGER)
+    assert parser.parse(network_graph(graphs["lift"], "fp16").SerializeToString())
+    outputs = [network.get_output(index) for index in range(network.num_outputs)]
+    assert [output.name for output in outputs] == signature.stages[-1].outputs
+    assert {(output.shape[0], output.dtype) for output in outputs} == {(-1, trt.float32)}
 
 
 def members(module, owner):
@@ -44,7 +54,7 @@ def members(module, owner):
 def test_the_runner_calls_what_the_bindings_have(tensorrt):
     if not tensorrt.IS_RTX:
         pytest.skip("the runner also names what only TensorRT for RTX has")
-    from ovmono3d_core.engines import tensorrt_runner
+    from ovmono3d_core.engines.tensorrt import runner
 
     trt = tensorrt.trt
     owners = {
@@ -57,7 +67,7 @@ def test_the_runner_calls_what_the_bindings_have(tensorrt):
         "context": trt.IExecutionContext,
     }
     for owner, real in owners.items():
-        for name, call in members(tensorrt_runner, owner):
+        for name, call in members(runner, owner):
             member = getattr(real, name)
             if call and owner != "trt":  # pybind11 gives signatures only in docstrings
                 signatures = [line for line in member.__doc__.splitlines() if f"{name}(self" in line]
@@ -69,7 +79,7 @@ def test_cuda_takes_the_arguments_of_each_call(tensorrt, monkeypatch):
     """The real bindings convert the arguments first, and only then find that there is no driver."""
     from cuda.bindings import driver
 
-    from ovmono3d_core.engines import cuda
+    from ovmono3d_core.engines.tensorrt import cuda
 
     memory = np.zeros(16, np.uint8)
     handles = {
@@ -93,35 +103,23 @@ def test_cuda_takes_the_arguments_of_each_call(tensorrt, monkeypatch):
     monkeypatch.setattr(cuda, "_free_with", lambda _, *call: up_to_the_driver(*call))
     monkeypatch.setattr(cuda, "_primary_context", cuda._primary_context.__wrapped__)
     with pytest.raises(RuntimeError, match=r"driver|libcuda"), cuda.on_gpu():  # raised by cuCtxPopCurrent
-        stream, device, host = cuda.Stream(), cuda.DeviceMemory(16), cuda.pinned_bytes(16)
-        cuda.Graph(stream, lambda: stream.upload(host, device)).launch()
-        stream.download(device, host)
+        stream, buffer = cuda.Stream(), cuda.Buffer((2, 2), np.dtype(np.float32))
+        cuda.Graph(stream, lambda: stream.upload(buffer)).launch()
+        stream.download(buffer)
         stream.wait()
-    assert host.ctypes.data == memory.ctypes.data and host.flags.writeable
+    assert buffer.host.ctypes.data == memory.ctypes.data and buffer.host.flags.writeable
     assert made | {"cuCtxPopCurrent"} == {
         name for name, _ in members(cuda, "driver") if name.startswith("cu")
     }
 
 
-def test_a_failed_build_keeps_tensorrts_reason_and_is_not_repeated(tensorrt, tmp_path):
-    from ovmono3d_core.engines.tensorrt_build import refusing_on_failure
-    from ovmono3d_core.engines.tensorrt_runner import _Engine
-
-    builds = []
-
-    def build(folder):
-        builds.append(folder)
-        (folder / "find.engine").write_bytes(b"not an engine")
-        with refusing_on_failure(folder):
-            _Engine(tensorrt.trt.Runtime(tensorrt.LOGGER), folder / "find.engine")
-
-    for _ in range(2):
-        with pytest.raises(RefusedError, match=r"could not load find\.engine: .*Error Code"):
-            obtain_engine(tmp_path / "entry", build)
-    assert len(builds) == 1
-
-    with pytest.raises(EngineError), refusing_on_failure(tmp_path):  # a busy GPU may be free next time
-        raise EngineError("cuMemAlloc failed: CUDA_ERROR_OUT_OF_MEMORY")
+def test_a_failure_gives_tensorrts_reason_and_no_older_one(tensorrt):
+    runtime = tensorrt.trt.Runtime(tensorrt.LOGGER)
+    tensorrt.LOGGER.log(tensorrt.LOGGER.ERROR, "LayerNorm overflows")
+    tensorrt.require(True, "build")
+    with pytest.raises(BackendError, match=r"could not load: .*Error Code") as raised:
+        tensorrt.require(runtime.deserialize_cuda_engine(b"not an engine"), "load")
+    assert "LayerNorm" not in str(raised.value)
 
 
 @pytest.mark.parametrize(("capability", "verdict"), [(86, "usable"), (90, "not usable")])

@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+import torch
 
 from ovmono3d_core import Detector
+from ovmono3d_core.detect.owl import pixel_inputs
 from ovmono3d_core.detect.tiling import plan_views
-from ovmono3d_core.engines.graphs import Layout
+from ovmono3d_core.detect.views import Layout
+from ovmono3d_core.engines.network import Network
+from ovmono3d_core.networks.resample import Resample
 
 
 @pytest.fixture(scope="module")
@@ -16,28 +20,28 @@ def test_fp32_agrees_with_openvino(torch_detector, assert_agrees_with_fp32):
     assert_agrees_with_fp32(torch_detector, "coffee", "panorama")
 
 
-def test_fp16_modules_find_what_fp32_does(torch_detector, frames):
+def test_fp16_modules_find_what_fp32_does(torch_detector, frames, specs):
     """On the CPU where there is no GPU, which is too slow to be offered but converts the same way."""
-    from ovmono3d_core.engines.torch_backend import TorchBackend
-
-    exact = torch_detector._models.finder.find.__self__
-    queries, rgb = np.load(exact.folder / "reference.npz")["queries"], frames["coffee"]
-    views = plan_views(rgb.shape[1], rgb.shape[0], Layout(192, 32, 16), 1)
-    (expected,), (actual,) = (
-        b.find(rgb, views, queries) for b in (exact, TorchBackend(exact.folder, "fp16"))
-    )
-    assert actual.queries[0] == expected.queries[0] and actual.boxes.dtype == np.float32
-    np.testing.assert_allclose(actual.boxes[0], expected.boxes[0], atol=1)
-    assert 0 < np.abs(actual.scores - expected.scores).max() < 0.01
+    exact, rgb = torch_detector.models.detector2d, frames["coffee"]
+    queries = np.load(exact.folder.with_name("examples") / "examples.npz")["queries"]
+    (pixels,) = pixel_inputs(rgb, plan_views(rgb.shape[1], rgb.shape[0], Layout(192, 32, 16), 1), gpu=True)
+    halved = Network(specs["image"], exact.folder, "torch", "fp16")
+    expected, actual = (network(*pixels.values(), queries)[0][0] for network in (exact.network, halved))
+    best = expected[:, 4].argmax()
+    assert actual[best, 5] == expected[best, 5] and actual.dtype == np.float32
+    np.testing.assert_allclose(actual[best, :4], expected[best, :4], atol=1)
+    assert 0 < np.abs(actual[:, 4] - expected[:, 4]).max() < 0.01
 
 
-@pytest.mark.parametrize("size", [(640, 480), (1536, 1024), (3301, 1703), (7, 901), (1, 1)])
+@pytest.mark.parametrize(
+    "size", [(640, 480), (320, 240), (1536, 1024), (3301, 1703), (7, 901), (3, 2), (1, 1)]
+)
 def test_views_are_cut_as_on_the_cpu(size):
-    import torch
-
-    from ovmono3d_core.engines.torch_backend import view_pixels
-
     rgb = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-    for view in plan_views(*size, Layout(768, 32, 16), 5):
-        difference = np.abs(view_pixels(torch.from_numpy(rgb), view).numpy().astype(int) - view.pixels(rgb))
+    views = plan_views(*size, Layout(768, 32, 16), 5)
+    batches = [
+        Resample()(*map(torch.from_numpy, call.values())) for call in pixel_inputs(rgb, views, gpu=True)
+    ]
+    for view, pixels in zip(views, (pixels for batch in batches for pixels in batch), strict=True):
+        difference = np.abs(pixels.numpy() - view.pixels(rgb))
         assert difference.max() <= 2 and difference.mean() < 0.5  # OpenCV rounds in fixed point

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ovmono3d_core.detect.owl import read_layout
 from ovmono3d_core.detect.tiling import plan_views
-from ovmono3d_core.engines.graphs import Layout
-from ovmono3d_core.engines.network import EXAMPLES, Examples
-from ovmono3d_core.engines.openvino_int8 import ops, quantize
-from ovmono3d_core.engines.openvino_models import compile_model, core, options_for, ov
+from ovmono3d_core.engines.openvino.int8 import quantize
+from ovmono3d_core.engines.openvino.library import compile_model, core, ops, options_for, ov
+from ovmono3d_core.engines.spec import Signature
 
 _TOKENS, _WIDTH, _LAYERS = 1024, 1536, 4
 
@@ -42,10 +42,14 @@ def _norm(tokens: Any) -> Any:
 
 def frame_operations(entry: Path, size: tuple[int, int], objects: int, max_tiles: int) -> int:
     """Of the 2D detector or of a further network, whichever the cache entry holds."""
-    if (entry / EXAMPLES).exists():
-        model = core().read_model(entry.with_name("graphs") / "network.onnx")
-        return operations(model, Examples.read(entry).shapes(objects))
-    model, views = core().read_model(entry / "image.xml"), plan_views(*size, Layout.read(entry), max_tiles)
+    signature = Signature.read(entry)
+    (stage,) = (stage for stage in signature.stages if not stage.exact)
+    model = core().read_model(entry.with_name("graphs") / f"{stage.name}.onnx")
+    if "views" not in stage.inputs:
+        return operations(
+            model, [signature.with_rows(n, signature.shapes[n][0], objects) for n in stage.inputs]
+        )
+    views = plan_views(*size, read_layout(entry), max_tiles)
     return sum(operations(model, [(1, view.height, view.width, 3)]) for view in views)
 
 

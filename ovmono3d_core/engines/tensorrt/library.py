@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from ovmono3d_core.engines import gpu
-from ovmono3d_core.errors import EngineError
 
 IS_RTX = not find_spec("tensorrt") and bool(find_spec("tensorrt_rtx"))
 trt: Any = import_module("tensorrt_rtx" if IS_RTX else "tensorrt")
@@ -35,10 +34,10 @@ LOGGER = _Logger()  # TensorRT keeps the first that it is given for the whole pr
 
 
 def require(outcome: Any, action: str) -> Any:
+    reasons = "; ".join(LOGGER.errors) or "it gives no reason"
+    LOGGER.errors.clear()  # a call that succeeds may log errors too, which are not the next one's
     if outcome is None or outcome is False:
-        reasons = "; ".join(LOGGER.errors) or "it gives no reason"
-        LOGGER.errors.clear()
-        raise EngineError(f"{VERSION} could not {action}: {reasons}")
+        raise gpu.BackendError(f"{VERSION} could not {action}: {reasons}")
     return outcome
 
 

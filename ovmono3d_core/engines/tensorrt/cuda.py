@@ -1,6 +1,7 @@
 """The little of CUDA's driver interface that running an engine takes. Each thing frees itself."""
 
 import ctypes
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,13 +11,13 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from ovmono3d_core.errors import EngineError
+from ovmono3d_core.engines.gpu import BackendError
 
 
 def _call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
     status, *values = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise EngineError(f"{function.__name__} failed: {status.name}")
+        raise BackendError(f"{function.__name__} failed: {status.name}")
     return values[0] if values else None
 
 
@@ -52,12 +53,15 @@ class DeviceMemory:
         _free_with(self, driver.cuMemFree, self.address)
 
 
-def pinned_bytes(size: int) -> np.ndarray:
-    """Host memory that the GPU can copy by itself."""
-    address = int(_call(driver.cuMemAllocHost, size))
-    memory = (ctypes.c_uint8 * size).from_address(address)
-    _free_with(memory, driver.cuMemFreeHost, address)
-    return np.ctypeslib.as_array(memory)
+class Buffer(DeviceMemory):
+    """An array on the GPU, and its twin in host memory that the GPU can copy by itself."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        super().__init__(math.prod(shape) * dtype.itemsize)
+        address = int(_call(driver.cuMemAllocHost, self.size))
+        memory = (ctypes.c_uint8 * self.size).from_address(address)
+        _free_with(memory, driver.cuMemFreeHost, address)
+        self.host = np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
 
 
 class Stream:
@@ -65,13 +69,11 @@ class Stream:
         self.handle = _call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         _free_with(self, driver.cuStreamDestroy, self.handle)
 
-    def upload(self, source: np.ndarray, destination: DeviceMemory) -> None:
-        _call(driver.cuMemcpyHtoDAsync, destination.address, source.ctypes.data, source.nbytes, self.handle)
+    def upload(self, buffer: Buffer) -> None:
+        _call(driver.cuMemcpyHtoDAsync, buffer.address, buffer.host.ctypes.data, buffer.size, self.handle)
 
-    def download(self, source: DeviceMemory, destination: np.ndarray) -> None:
-        _call(
-            driver.cuMemcpyDtoHAsync, destination.ctypes.data, source.address, destination.nbytes, self.handle
-        )
+    def download(self, buffer: Buffer) -> None:
+        _call(driver.cuMemcpyDtoHAsync, buffer.host.ctypes.data, buffer.address, buffer.size, self.handle)
 
     def wait(self) -> None:
         _call(driver.cuStreamSynchronize, self.handle)

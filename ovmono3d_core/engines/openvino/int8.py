@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ovmono3d_core.engines.intel import import_quietly
-from ovmono3d_core.engines.openvino_models import EXACT, compile_model, ov
+from ovmono3d_core.engines.openvino.library import EXACT, compile_model, ops, ov
 
-ops = import_quietly("openvino.opset13")
 _LARGEST_WEIGHT = 127
 _SMOOTHINGS = (0.35, 0.5, 0.65, 0.8)  # how much of the channels' unequal ranges moves into the weights
 # Other pictures reach further than the examples, most of all in neurons for things that those do not show.
 _HEADROOM, _LEAST_REACH_QUANTILE = 1.15, 0.9
-_TINY, _LARGE = 1e-5, 100_000
+_TINY, _LARGE = 1e-5, 250_000
 
 Inputs = Sequence[np.ndarray]
 
@@ -29,13 +27,14 @@ class _Channels(NamedTuple):
     variance: np.ndarray
 
 
-def quantize(model: Any, examples: Sequence[Inputs]) -> Any:
-    """The form that is the faster here.
+def quantize(model: Any, examples: Sequence[Inputs], any_shape: bool = False) -> Any:
+    """The form that is the faster here: for the examples' shapes and, if `any_shape`, with shapes left open.
 
     On AVX2, OpenVINO's INT8 matrix product is no faster than FP32's, while its convolution is twice as fast.
+    With VNNI the two are level, and only the convolution is slowed by open shapes.
     """
     seen = _observe(model, examples)
-    return _fastest([_quantized(model, seen, convolve) for convolve in (False, True)], examples[0])
+    return _fastest([_quantized(model, seen, convolve) for convolve in (False, True)], examples[0], any_shape)
 
 
 def compress_weights(model: Any) -> None:
@@ -124,7 +123,7 @@ def _quantized(model: Any, inputs: list[_Channels], convolve: bool) -> Any:
             integers = np.rint(scaled / scales[:, None]).astype(np.int8)
             # It makes the result exact at the mean input, whatever rounding did to the weights.
             offset = matrix @ seen.mean - mean_level * scales * integers.sum(axis=1, dtype=np.float32)
-            layer.output(0).replace(ops.add(_product(levels, integers, scales, convolve), offset).output(0))
+            layer.output(0).replace(_product(levels, integers, scales, offset, convolve).output(0))
     model.validate_nodes_and_infer_types()
     return model
 
@@ -135,23 +134,26 @@ def _weights(layer: Any) -> np.ndarray:
     return np.ascontiguousarray(matrix if layer.get_attributes()["transpose_b"] else matrix.T)
 
 
-def _product(tokens: Any, integers: np.ndarray, scales: np.ndarray, convolve: bool) -> Any:
+def _product(
+    tokens: Any, integers: np.ndarray, scales: np.ndarray, offset: np.ndarray, convolve: bool
+) -> Any:
+    """The offset follows at once, so that it is fused: it cancels large values that BF16 would round."""
     pad = (..., None, None) if convolve else ...
     kernel = ops.multiply(ops.convert(ops.constant(integers[pad]), np.float32), scales[:, None][pad])
     if not convolve:
-        return ops.matmul(tokens, kernel, False, True)
+        return ops.add(ops.matmul(tokens, kernel, False, True), offset)
     planes = ops.transpose(ops.unsqueeze(tokens, 1), [0, 3, 1, 2])
-    planes = ops.convolution(planes, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+    planes = ops.add(ops.convolution(planes, kernel, [1, 1], [0, 0], [0, 0], [1, 1]), offset[None][pad])
     return ops.squeeze(ops.transpose(planes, [0, 2, 3, 1]), 1)
 
 
-def _fastest(models: list[Any], inputs: Inputs) -> Any:
-    shapes = [values.shape for values in inputs]
-    requests = [compile_model(model, {}, shapes).create_infer_request() for model in models]
+def _fastest(models: list[Any], inputs: Inputs, any_shape: bool) -> Any:
+    variants = [[values.shape for values in inputs], []][: 1 + any_shape]
+    requests = [[compile_model(m, {}, shapes).create_infer_request() for shapes in variants] for m in models]
     # Processor time, in turns, so that other work on the machine does not decide it.
-    seconds = np.zeros((3, len(models)))
-    for turn, index in np.ndindex(seconds.shape):
+    seconds = np.zeros((3, len(models), len(variants)))
+    for turn, model, variant in np.ndindex(seconds.shape):
         started = time.process_time()
-        requests[index].infer(list(inputs))
-        seconds[turn, index] = time.process_time() - started
-    return models[int(seconds.min(axis=0).argmin())]
+        requests[model][variant].infer(list(inputs))
+        seconds[turn, model, variant] = time.process_time() - started
+    return models[int(seconds.min(axis=0).sum(axis=1).argmin())]

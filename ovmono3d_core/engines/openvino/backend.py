@@ -1,0 +1,124 @@
+"""Each stage is stored compiled, so that neither a start nor a new picture size waits for the compiler."""
+
+import io
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ovmono3d_core.engines.backends import Engine
+from ovmono3d_core.engines.openvino.int8 import compress_weights, quantize
+from ovmono3d_core.engines.openvino.library import compile_model, core, options_for, ov
+from ovmono3d_core.engines.spec import Arrays, NetworkSpec, Shape, Signature, Stage
+
+DEVICE = "cpu"
+_MOST_STREAMS = 16
+
+
+def describe() -> str:
+    return f"OpenVINO {ov.__version__} on the CPU, {core().get_property('CPU', 'FULL_DEVICE_NAME').strip()}"
+
+
+def build(graphs: Path, folder: Path, precision: str) -> None:
+    signature = Signature.read(graphs)
+    for stage in signature.stages_on(gpu=False):
+        model = core().read_model(graphs / f"{stage.name}.onnx")
+        variants: list[list[Shape]] = [[]]
+        if _by_row(signature, stage):
+            # INT8 is fastest at fixed shapes, but each holds its own weights. So only usual ones are fixed.
+            least, *usual, most = zip(*(signature.shapes[name] for name in stage.inputs), strict=True)
+            model.reshape(
+                {
+                    i: [1, *np.where(np.equal(a, b), a, -1).tolist()]
+                    for i, (a, b) in enumerate(zip(least, most, strict=True))
+                }
+            )
+            if least != most and precision == "int8":
+                variants += [[(1, *shape) for shape in shapes] for shapes in usual]
+        if precision == "int8" and stage.exact:
+            compress_weights(model)  # a quarter of the memory, and no slower
+        elif precision == "int8":
+            with np.load(graphs / "calibration.npz") as stored:
+                rows = list(zip(*(stored[name][:, None] for name in stage.inputs), strict=True))
+            model = quantize(model, rows, any_shape=model.is_dynamic())
+        for shapes in variants:
+            compiled = compile_model(model, options_for("fp32" if stage.exact else precision, 0), shapes)
+            compiled.export_model(stream := io.BytesIO())
+            (folder / _file_name(stage, shapes)).write_bytes(stream.getbuffer())
+
+
+def load(spec: NetworkSpec, folder: Path, precision: str, threads: int) -> Engine:
+    signature = Signature.read(folder)
+    stages = [
+        _Stage(signature, stage, folder, precision, threads) for stage in signature.stages_on(gpu=False)
+    ]
+
+    def run(batch: Arrays, outputs: tuple[str, ...]) -> list[np.ndarray]:
+        arrays = dict(batch)
+        for stage in stages:
+            arrays |= stage(arrays)
+        return [arrays[name] for name in outputs]
+
+    return lambda batches, outputs: [run(batch, outputs) for batch in batches]
+
+
+def _by_row(signature: Signature, stage: Stage) -> bool:
+    """One row is a shape that serves every frame with no padding, and is as efficient as a batch."""
+    return not stage.exact and not set(stage.inputs) & set(signature.shared)
+
+
+def _file_name(stage: Stage, shapes: Sequence[Shape]) -> str:
+    return "-".join([stage.name, *("x".join(map(str, shape)) for shape in shapes)]) + ".blob"
+
+
+class _Stage:
+    def __init__(
+        self, signature: Signature, stage: Stage, folder: Path, precision: str, threads: int
+    ) -> None:
+        self._stage, self._folder, self._by_row = stage, folder, _by_row(signature, stage)
+        # Rows of one fixed shape are small, so each core takes its own. Others are shared by all cores.
+        small = self._by_row and all(signature.shapes[n][0] == signature.shapes[n][-1] for n in stage.inputs)
+        self._streams = min(threads or len(os.sched_getaffinity(0)), _MOST_STREAMS) if small else 1
+        self._options = options_for("fp32" if stage.exact else precision, threads)
+        self._options |= {"NUM_STREAMS": str(self._streams)}
+        self._stored = {path.name for path in folder.glob(f"{stage.name}-*.blob")}
+        self._loaded: dict[str, tuple[list[Any], mmap.mmap]] = {}
+        if not self._stored:
+            self._requests([])
+
+    def __call__(self, arrays: Arrays) -> dict[str, np.ndarray]:
+        inputs = [arrays[name] for name in self._stage.inputs]
+        jobs = (
+            [list(row) for row in zip(*(v[:, None] for v in inputs), strict=True)]
+            if self._by_row
+            else [inputs]
+        )
+        requests, results = self._requests([values.shape for values in jobs[0]])[: len(jobs)], []
+        try:
+            for number in range(len(jobs) + len(requests)):
+                request = requests[number % len(requests)]
+                if number >= len(requests):
+                    request.wait()
+                    results.append([tensor.data.copy() for tensor in request.output_tensors])
+                if number < len(jobs):
+                    request.start_async(jobs[number], share_inputs=True)
+        finally:  # an interrupt must not leave one busy
+            for request in requests:
+                request.wait()
+        return dict(zip(self._stage.outputs, map(np.concatenate, zip(*results, strict=True)), strict=True))
+
+    def _requests(self, shapes: Sequence[Shape]) -> list[Any]:
+        """Of the model that was compiled for these shapes, or else of the one that takes any."""
+        name = _file_name(self._stage, shapes if _file_name(self._stage, shapes) in self._stored else [])
+        if name not in self._loaded:
+            with (self._folder / name).open("rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            tensor = ov.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
+            compiled = core().import_model(tensor, "CPU", self._options)
+            # A second request for each stream keeps it fed while Python collects the first.
+            self._loaded[name] = [compiled.create_infer_request() for _ in range(2 * self._streams)], mapped
+            mapped.madvise(mmap.MADV_DONTNEED)  # it has repacked the weights, and hardly reads these again
+        return self._loaded[name][0]
