@@ -60,8 +60,8 @@ class NetworkSpec(NamedTuple):
     Attributes:
         maker: "module:function" that returns the `Model`, given `arguments`.
         identity: Anything whose repr changes whenever the modules or their weights do.
-        int8: The CPU may use INT8: for the linear layers between the first and last norms of tokens,
-            and in an exact stage only to store large matrices.
+        int8: The CPU may use INT8: for the linear layers between a stage's first and last norms of
+            tokens or, if every stage is exact, only to store large matrices.
     """
 
     name: str

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor, nn
 
 from ovmono3d_core import samples
 from ovmono3d_core.engines.spec import Model, Stage
@@ -16,6 +17,26 @@ from ovmono3d_core.networks.crop_lift import CropLift
 
 # In the picture's width and height: large and small, wide and tall, and cut by the border.
 _BOXES = np.array([[0.15, 0.15, 0.85, 0.9], [0, 0.4, 0.5, 1], [0.6, 0.1, 0.8, 0.7], [0.4, 0.4, 0.48, 0.45]])
+
+
+class _Backbone(nn.Module):
+    def __init__(self, network: CropLift) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, crops: Tensor, geometry: Tensor) -> Tensor:
+        return self.network.tokens(crops, geometry)
+
+
+class _Head(nn.Module):
+    """A stage of its own, to be exact: in BF16 its rotations were 1% too large."""
+
+    def __init__(self, network: CropLift) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.network.estimate(*inputs)[0])
 
 
 def make(weights: str) -> Model:
@@ -33,4 +54,6 @@ def make(weights: str) -> Model:
         windows = Windows.around(camera, _BOXES * (width, height, width, height))
         examples.append(network_inputs(rgb, camera, windows, design))
     inputs = {name: np.concatenate([example[name] for example in examples]) for name in examples[0]}
-    return Model({Stage("lift", tuple(inputs), Estimates._fields): network}, inputs)
+    backbone = Stage("backbone", ("crops", "geometry"), ("tokens",))
+    head = Stage("head", ("tokens", "geometry", "log_depth_units"), Estimates._fields, exact=True)
+    return Model({backbone: _Backbone(network), head: _Head(network)}, inputs)

@@ -38,9 +38,9 @@ def build(graphs: Path, folder: Path, precision: str) -> None:
             )
             if least != most and precision == "int8":
                 variants += [[(1, *shape) for shape in shapes] for shapes in usual]
-        if precision == "int8" and stage.exact:
+        if precision == "int8" and all(other.exact for other in signature.stages):
             compress_weights(model)  # a quarter of the memory, and no slower
-        elif precision == "int8":
+        elif precision == "int8" and not stage.exact:
             with np.load(graphs / "calibration.npz") as stored:
                 rows = list(zip(*(stored[name][:, None] for name in stage.inputs), strict=True))
             model = quantize(model, rows, any_shape=model.is_dynamic())

@@ -13,7 +13,7 @@ _LARGEST_WEIGHT = 127
 _SMOOTHINGS = (0.35, 0.5, 0.65, 0.8)  # how much of the channels' unequal ranges moves into the weights
 # Other pictures reach further than the examples, most of all in neurons for things that those do not show.
 _HEADROOM, _LEAST_REACH_QUANTILE = 1.15, 0.9
-_TINY, _LARGE = 1e-5, 250_000
+_TINY, _LARGE = 1e-5, 100_000
 
 Inputs = Sequence[np.ndarray]
 
