@@ -16,6 +16,7 @@ from ovmono3d_core.evaluation.table import counted
 from ovmono3d_core.io.datasets.frames import Frame, Truths
 from ovmono3d_core.io.drawing import Colour, draw_overlay
 from ovmono3d_core.io.images import write_rgb
+from ovmono3d_core.io.outputs import atomic_output
 
 WORST_FRAMES = 8
 _MOST_CURVES = 10
@@ -27,9 +28,10 @@ _RED: Colour = (255, 110, 90)
 
 
 def write_pictures(folder: Path, run: Run, scores: Scores) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    _precision_recall(scores).savefig(folder / "precision_recall.png")
-    _error_by_range(scores.errors).savefig(folder / "error_by_range.png")
+    charts = {"precision_recall": _precision_recall(scores), "error_by_range": _error_by_range(scores.errors)}
+    for name, figure in charts.items():
+        with atomic_output(folder / f"{name}.png") as partial:
+            figure.savefig(partial)
 
     faults, places = scores.errors.faults_per_frame(), list(run.labelled)
     worst = [row for row in np.argsort(-faults, kind="stable")[:WORST_FRAMES] if faults[row]]

@@ -8,7 +8,7 @@ from ovmono3d_core.detections import UNKNOWN_POSITION_VARIANCE
 from ovmono3d_core.evaluation.figures import mean, median
 from ovmono3d_core.evaluation.matching import best_of_each, greedy
 from ovmono3d_core.evaluation.table import MAX_TRUNCATION, Table
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 RANGE_EDGES = (0, 1, 2, 5, 10, 20, 35, 50, 100, np.inf)
 LEAST_IOU_2D = 0.5

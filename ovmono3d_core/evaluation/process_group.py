@@ -27,18 +27,28 @@ class ProcessGroup(NamedTuple):
         return values
 
 
+def take_own_gpu() -> int:
+    """Under torchrun, leave this process only its own GPU. Returns how many there were."""
+    if "LOCAL_RANK" not in os.environ:
+        return 0
+    import torch
+
+    if count := torch.cuda.device_count():  # which does not start CUDA
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible[int(os.environ["LOCAL_RANK"]) % count]
+    return count
+
+
 @contextmanager
 def join_process_group() -> Iterator[ProcessGroup]:
-    """Each process sees only its own GPU from here on, so every backend takes the right one."""
+    """Connect to the other processes, if there are any, each with its own GPU."""
     group = ProcessGroup(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
     if group.size == 1 or "LOCAL_RANK" not in os.environ:
         yield ProcessGroup()
         return
     import torch
 
-    if count := torch.cuda.device_count():  # which does not start CUDA
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible[int(os.environ["LOCAL_RANK"]) % count]
+    count = take_own_gpu()
     torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if count else "gloo", timeout=_PATIENCE)
     try:
         yield group

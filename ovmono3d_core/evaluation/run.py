@@ -17,7 +17,8 @@ from ovmono3d_core.evaluation.table import Outcome
 from ovmono3d_core.geometry.ground import UPRIGHT
 from ovmono3d_core.io.datasets.frames import Dataset
 from ovmono3d_core.io.datasets.predictions import Writer
-from ovmono3d_core.settings import DetectorSettings, prompt_key
+from ovmono3d_core.prompts import prompt_key
+from ovmono3d_core.settings import DetectorSettings
 
 REPORT_VERSION = 1
 _ROADSIDE_NOTE = (
@@ -72,11 +73,7 @@ class Run:
             raise InputError(f"no frame of {self.dataset.name} has predictions to score")
 
     def _kept(self, found: Detections) -> np.ndarray:
-        own = {prompt_key(prompt): score for prompt, score in self.settings.prompt_thresholds.items()}
-        least = {
-            label: own.get(prompt_key(label), self.settings.score_threshold) for label in set(found.labels)
-        }
-        return found.scores >= [least[label] for label in found.labels]
+        return found.scores >= self.settings.thresholds(found.labels)
 
     @cached_property
     def labelled(self) -> dict[int, Outcome]:

@@ -11,7 +11,7 @@ from ovmono3d_core.evaluation.nhd import nhd_figures
 from ovmono3d_core.evaluation.omni3d_ap import BANDS, IOUS_3D, omni3d_curves
 from ovmono3d_core.evaluation.plain import Errors
 from ovmono3d_core.evaluation.table import Outcome, Table
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 ENOUGH_TRUTHS = 10  # with fewer, one box moves a category's AP by over ten points
 NAMED_IOUS = {percent: int(np.abs(IOUS_3D - percent / 100).argmin()) for percent in (15, 25, 50)}

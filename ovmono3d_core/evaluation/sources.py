@@ -15,7 +15,8 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.figures import median
 from ovmono3d_core.io.datasets.frames import Dataset, Frame
 from ovmono3d_core.io.datasets.predictions import Predictions
-from ovmono3d_core.settings import Settings, prompt_key
+from ovmono3d_core.prompts import prompt_key
+from ovmono3d_core.settings import Settings
 
 
 class EvalSettings(Settings):
@@ -89,7 +90,7 @@ class Live:
         return found
 
     def describe(self) -> dict:
-        detector, seconds = self.detector, np.array(self.seconds)
+        detector = self.detector
         source = {
             "detector": detector.settings.detector,
             "lifter": detector.settings.lifter,
@@ -104,13 +105,17 @@ class Live:
             given = self.boxes2d.describe()
             protocol, notes = "given 2D boxes", notes + given["notes"]
             source["detector"] = given["source"]["predictions"]
-        timing = {
-            "frames": len(seconds),
-            "median_ms": median(seconds, 1000),
-            "p95_ms": 1000 * float(np.percentile(seconds, 95)) if len(seconds) else None,
-            "frames_per_second": len(seconds) / float(seconds.sum()) if len(seconds) else None,
-        }
-        return {"protocol": protocol, "source": source, "timing": timing, "notes": notes}
+        return {"protocol": protocol, "source": source, "timing": timing(self.seconds), "notes": notes}
+
+
+def timing(seconds: Sequence[float]) -> dict:
+    """The report's figures, from the detector's time for each frame."""
+    return {
+        "frames": len(seconds),
+        "median_ms": median(np.array(seconds), 1000),
+        "p95_ms": 1000 * float(np.percentile(seconds, 95)) if seconds else None,
+        "frames_per_second": len(seconds) / sum(seconds) if seconds else None,
+    }
 
 
 def _as_given(origin: str, notes: Sequence[str] = ()) -> dict:

@@ -9,7 +9,7 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.evaluation.matching import may_touch, paired_iou2d, paired_overlaps, pairs_within_groups
 from ovmono3d_core.geometry.iou import Cuboids, cuboid_iou
 from ovmono3d_core.io.datasets.frames import KittiLabels, Truths
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 MAX_TRUNCATION = 1 / 3
 _HEIGHT_LIMITS = 0.0625, 1.5  # of the image's height

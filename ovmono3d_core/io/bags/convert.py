@@ -1,4 +1,4 @@
-"""A dataset as a bag of images, CameraInfo, TF and truth."""
+"""A dataset, a video or a folder of frames as a bag of images, CameraInfo, TF and truth."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,16 +19,24 @@ from ovmono3d_core.io.messages.images import byte_array, image_message
 from ovmono3d_core.io.messages.types import make_stored as make
 
 OPTICAL_FRAME = "camera_optical"
-_START, _PERIOD = 10**18, 10**8  # nanoseconds, for datasets with no clock
+START, _PERIOD = 10**18, 10**8  # nanoseconds, for sources with no clock
 
 
-def convert(dataset: Dataset, frames: Iterable[Frame], writer: BagWriter) -> None:
-    """`frames` are the dataset's, perhaps behind a progress bar."""
+def convert(dataset: Dataset | None, frames: Iterable[Frame], writer: BagWriter) -> None:
+    """Write frames to a bag.
+
+    Args:
+        dataset: Its categories and ignore rules are stored for scoring. None for plain footage.
+        frames: The dataset's, perhaps behind a progress bar.
+        writer: The bag.
+    """
     for number, frame in enumerate(frames):
-        stamp = _START + number * _PERIOD if frame.stamp is None else frame.stamp
+        stamp = START + number * _PERIOD if frame.stamp is None else frame.stamp
         messages = _messages(frame, stamp)  # all or none, should an image be missing
-        if not number:
-            writer.write(notes.DATASET_TOPIC, stamp, notes.dataset_note(dataset))
+        if dataset is not None:
+            if not number:
+                writer.write(notes.DATASET_TOPIC, stamp, notes.dataset_note(dataset))
+            writer.write(notes.FRAME_TOPIC, stamp, notes.frame_note(stamp, frame))
         for topic, message in messages.items():
             writer.write(topic, stamp, message)
         writer.frames += 1
@@ -53,7 +61,7 @@ def transform_message(stamp: int, parent: str, child: str, parent_from_child: np
 def _messages(frame: Frame, stamp: int) -> dict[str, Any]:
     """By topic, the image last: a node then has all else by the time it comes."""
     header, camera = header_message(stamp, OPTICAL_FRAME), frame.camera
-    messages = {notes.FRAME_TOPIC: notes.frame_note(stamp, frame)}
+    messages = {}
     if transforms := _transforms(frame, stamp):
         messages["/tf"] = make(TF, transforms=transforms)
     if frame.truths is not None:
@@ -75,7 +83,8 @@ def _transforms(frame: Frame, stamp: int) -> list[Any]:
     transforms, camera = [], frame.camera
     if isinstance(frame, DriveFrame):
         transforms.append(transform_message(stamp, "map", OPTICAL_FRAME, frame.world_from_camera))
-    if camera.up is not None:
+        transforms.append(transform_message(stamp, "map", "odom", np.eye(4)))  # tracking looks for it
+    if camera.up is not None and camera.pitch_known:
         level = np.eye(4)
         level[:3, :3] = level_axes(camera.up)
         if camera.ground is not None:

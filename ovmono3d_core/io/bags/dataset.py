@@ -13,14 +13,16 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.cuboid import outlines
 from ovmono3d_core.io.bags import notes
-from ovmono3d_core.io.bags.frames import WINDOW, BagFrame, BagFrames, TopicSettings
+from ovmono3d_core.io.bags.frames import WINDOW, BagFrame, BagFrames
 from ovmono3d_core.io.bags.reader import DETECTIONS, DETECTIONS_2D, Bag
+from ovmono3d_core.io.bags.topics import TopicSettings
 from ovmono3d_core.io.bags.transforms import MissingTransformError
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
 from ovmono3d_core.io.messages.detections import boxes_from_message, detections_from_message
 from ovmono3d_core.io.messages.viewpoint import FrameSettings
-from ovmono3d_core.settings import CameraSettings, Settings, prompt_key
+from ovmono3d_core.prompts import prompt_key
+from ovmono3d_core.settings import CameraSettings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +38,21 @@ class TruthSettings(Settings):
 
 
 def open_bag_dataset(
-    path: Path | str,
+    bag: Bag | Path | str,
     labels: TruthSettings,
     topics: TopicSettings,
     camera: CameraSettings,
     frames: FrameSettings,
 ) -> Dataset:
-    """A frame with no truth near its stamp has `truths` None; one with no prediction has `recorded` None."""
-    bag = Bag(path)
+    """A bag's frames with their truth.
+
+    A frame with no truth near its stamp has `truths` None, and one with no prediction has `recorded` None.
+    What a cut bag has lost is logged, and is among the dataset's notes.
+    """
+    path, bag = (bag.path, bag) if isinstance(bag, Bag) else (bag, Bag(bag))
+    losses = (f"{bag.loss}.",) * bool(bag.loss)
+    for loss in losses:
+        log.warning("%s", loss)
     converted = {notes.DATASET_TOPIC, notes.FRAME_TOPIC, notes.TRUTH_TOPIC} <= set(bag.types)
     truth = labels.truth_topic or (notes.TRUTH_TOPIC if converted else "")
     truth, predictions = (
@@ -53,15 +62,15 @@ def open_bag_dataset(
     if converted and notes.DEPTH_TOPIC in bag.types and not topics.depth_topic:
         topics = topics.replace(depth_topic=notes.DEPTH_TOPIC)
     # Scoring is done in the optical frame, so a frame for the output could only cost frames.
-    shots = BagFrames(bag, topics, camera, frames.replace(target_frame=""))
-    stream = _Frames(shots, truth, predictions, converted, labels.stamp_tolerance)
+    bag_frames = BagFrames(bag, topics, camera, frames.replace(target_frame=""))
+    stream = _Frames(bag_frames, truth, predictions, converted, labels.stamp_tolerance)
     if not converted:
-        return Dataset(str(path), "bag", _categories(bag, truth), stream, shots.length)
+        return Dataset(str(path), "bag", _categories(bag, truth), stream, bag_frames.length, notes=losses)
     record = bag.first(notes.DATASET_TOPIC)
     with explained(bag.place(record)):
         note = notes.read_note(bag.message(record).data)
-        known = tuple(note["categories"]), stream, shots.length, note["category_ids"], tuple(note["notes"])
-    return Dataset(str(path), "bag", *known)
+        categories, numbers, remarks = tuple(note["categories"]), note["category_ids"], tuple(note["notes"])
+    return Dataset(str(path), "bag", categories, stream, bag_frames.length, numbers, remarks + losses)
 
 
 def _categories(bag: Bag, truth_topic: str) -> tuple[str, ...]:
@@ -75,29 +84,29 @@ def _categories(bag: Bag, truth_topic: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class _Frames:
-    shots: BagFrames
+    bag_frames: BagFrames
     truth_topic: str
     prediction_topic: str
     converted: bool
     tolerance: float
 
     def __iter__(self) -> Iterator[Frame]:
-        bag = self.shots.bag
+        bag = self.bag_frames.bag
         matched = dict.fromkeys(filter(None, (self.truth_topic, self.prediction_topic)), 0)
         extras = [notes.FRAME_TOPIC] * self.converted
         extras += {f"{self.prediction_topic}_2d"} & set(bag.topics(DETECTIONS_2D))
         uncovered = ""
-        for number, shot in enumerate(self.shots.read([*matched, *extras])):
+        for number, source in enumerate(self.bag_frames.read([*matched, *extras])):
             try:
-                boxes = {topic: self._boxes(shot, topic) for topic in matched}
+                boxes = {topic: self._boxes(source, topic) for topic in matched}
             except MissingTransformError as error:
-                uncovered = f"{shot.place}: {error}"
+                uncovered = f"{source.place}: {error}"
                 continue
             for topic in matched:
                 matched[topic] += boxes[topic] is not None
-            with explained(shot.place):
+            with explained(source.place):
                 frame = self._frame(
-                    number, shot, boxes.get(self.truth_topic), boxes.get(self.prediction_topic)
+                    number, source, boxes.get(self.truth_topic), boxes.get(self.prediction_topic)
                 )
             yield frame
 
@@ -108,42 +117,44 @@ class _Frames:
                     or f"{bag.path}: no message on {topic} is stamped within {self.tolerance:g} s of an "
                     f"image (see --stamp-tolerance) and recorded within {WINDOW / 1e9:g} s of it"
                 )
-            if count < self.shots.length:
-                log.warning("%d of %d frames have boxes on %s", count, self.shots.length, topic)
+            if count < self.bag_frames.length:
+                log.warning("%d of %d frames have boxes on %s", count, self.bag_frames.length, topic)
         if uncovered:
             log.warning("frames whose boxes TF does not cover were left out, such as %s", uncovered)
 
-    def _message(self, shot: BagFrame, topic: str) -> Any:
-        record = shot.stamped[topic].nearest(shot.moment, self.tolerance) if topic in shot.stamped else None
-        with explained(f"{shot.place}, {topic}"):
-            return record and self.shots.bag.message(record)
+    def _message(self, source: BagFrame, topic: str) -> Any:
+        record = (
+            source.stamped[topic].nearest(source.moment, self.tolerance) if topic in source.stamped else None
+        )
+        with explained(f"{source.place}, {topic}"):
+            return record and self.bag_frames.bag.message(record)
 
-    def _boxes(self, shot: BagFrame, topic: str) -> Detections | None:
+    def _boxes(self, source: BagFrame, topic: str) -> Detections | None:
         """In the optical frame."""
-        message = self._message(shot, topic)
+        message = self._message(source, topic)
         if message is None:
             return None
-        with explained(f"{shot.place}, {topic}"):
+        with explained(f"{source.place}, {topic}"):
             boxes = detections_from_message(message)
             frames = {message.header.frame_id} - {""} or {item.header.frame_id for item in message.detections}
             if len(frames) > 1:
                 raise ValueError(f"the array names no frame, and its boxes name several: {sorted(frames)}")
-        optical = shot.view.optical_frame
-        return boxes.transformed(shot.lookup(optical, max(frames) or optical)) if len(boxes) else boxes
+        optical = source.view.optical_frame
+        return boxes.transformed(source.lookup(optical, max(frames) or optical)) if len(boxes) else boxes
 
     def _frame(
-        self, number: int, shot: BagFrame, truth: Detections | None, recorded: Detections | None
+        self, number: int, source: BagFrame, truth: Detections | None, recorded: Detections | None
     ) -> Frame:
-        camera = shot.view.camera
+        camera = source.view.camera
         if recorded is not None:
-            flat = self._message(shot, f"{self.prediction_topic}_2d")
+            flat = self._message(source, f"{self.prediction_topic}_2d")
             paired = flat is not None and len(flat.detections) == len(recorded)
             boxes2d = boxes_from_message(flat) if paired else outlines(camera, recorded.corners)[0]
             recorded = replace(recorded, boxes2d=boxes2d)
-        stamp = shot.moment.stamp
-        frame = Frame(number, camera, shot.rgb, stamp=stamp, load_depth=shot.depth, recorded=recorded)
+        stamp = source.moment.stamp
+        frame = Frame(number, camera, source.rgb, stamp=stamp, load_depth=source.depth, recorded=recorded)
         if self.converted:
-            note = self._message(shot, notes.FRAME_TOPIC)
+            note = self._message(source, notes.FRAME_TOPIC)
             if note is None:
                 raise ValueError(f"it has no message on {notes.FRAME_TOPIC}")
             return notes.as_noted(frame, truth, notes.read_note(note.data))

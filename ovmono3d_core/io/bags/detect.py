@@ -1,181 +1,183 @@
 """The detector over every frame of a bag, into another bag with the node's topics."""
 
+import heapq
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import notes
 from ovmono3d_core.io.bags.frames import BagFrame, BagFrames
-from ovmono3d_core.io.bags.reader import DETECTIONS, Bag, Record
+from ovmono3d_core.io.bags.reader import DETECTIONS
 from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.datasets.files import explained
-from ovmono3d_core.io.drawing import draw_overlay
-from ovmono3d_core.io.messages.detections import detections_2d_message, detections_message, tracks_message
-from ovmono3d_core.io.messages.lifting import lift_message
-from ovmono3d_core.io.messages.markers import markers_message
+from ovmono3d_core.io.messages.mapping import FramedMap
+from ovmono3d_core.io.messages.pipeline import CameraPipeline, FrameResult
 from ovmono3d_core.io.messages.types import make_stored as make
-from ovmono3d_core.io.messages.viewpoint import describe_mount
-from ovmono3d_core.io.video import VideoWriter
-from ovmono3d_core.tracking import Tracker, Tracks
-
-if TYPE_CHECKING:
-    from ovmono3d_core.detector import Detector
+from ovmono3d_core.io.messages.viewpoint import Lookup, describe_mount, usual_names
 
 log = logging.getLogger(__name__)
 
 NAMESPACE = "/ovmono3d"
 _BAD_FRAMES_IN_A_ROW = 30  # then it is the bag or a setting that is wrong, not a frame
+_READ_AHEAD = 4  # frames, decoded while the networks work on a key frame
 
 
-@dataclass
-class Summary:
+@dataclass(eq=False)
+class BagCamera:
+    """One camera of a bag, and how its run has gone.
+
+    Attributes:
+        name: The namespace of its results. Empty for a camera that is the only one.
+        frames: Its input.
+        pipeline: What its frames go through.
+        boxes_topic: Another detector's Detection2DArray. Only frames that have one are used.
+        labels: The boxes so far, by label.
+        good_frames: The frames that gave a result.
+        bad_frames: Those that could not be used, which are passed over as the node would.
+        problem: The first bad frame's error, or what stopped this camera.
+        seconds: The time spent in the pipeline.
+    """
+
+    name: str
+    frames: BagFrames
+    pipeline: CameraPipeline
+    boxes_topic: str = ""
     labels: Counter[str] = field(default_factory=Counter)
-    detector_seconds: float = 0.0
-    total_seconds: float = 0.0
+    good_frames: int = 0
     bad_frames: int = 0
-    first_problem: str = ""
+    bad_in_a_row: int = 0
+    problem: str = ""
+    seconds: float = 0.0
+
+    def pass_over(self, problem: InputError) -> None:
+        self.bad_frames, self.bad_in_a_row = self.bad_frames + 1, self.bad_in_a_row + 1
+        self.problem = self.problem or str(problem)
 
 
-class _Result(NamedTuple):
-    shot: BagFrame
-    rgb: np.ndarray
-    found: Detections
-    seconds: float
+Job = tuple[BagCamera, BagFrame, Any]  # with the record of another detector's boxes, or None
 
 
 def detect_bag(
-    shots: BagFrames,
-    detector: "Detector",
+    cameras: Sequence[BagCamera],
     writer: BagWriter,
-    track: bool = False,
     copy_inputs: bool = True,
-    video: VideoWriter | None = None,
-    progress: Callable[[Iterable[BagFrame]], Iterable[BagFrame]] = iter,
-    boxes_topic: str = "",
-) -> Summary:
-    """A frame that cannot be used is counted and passed over, as the node would.
+    objects_map: FramedMap | None = None,
+    on_result: Callable[[BagCamera, BagFrame, FrameResult], None] = lambda *_: None,
+    progress: Callable[[Iterable[Job]], Iterable[Job]] = iter,
+) -> None:
+    """Process the frames of one bag's cameras in the order of recording. One that fails stops only itself.
 
-    With `boxes_topic`, only the frames that have a Detection2DArray there are used, and its boxes are lifted.
+    Args:
+        cameras: Their counts and problems are filled in.
+        writer: Gets the node's topics.
+        copy_inputs: Whether it also gets the inputs, and the bag's other 3D boxes.
+        objects_map: The one that the cameras' pipelines fill. It is written after the last frame.
+        on_result: Is called for each frame, in this thread.
+        progress: Wraps the frames, as a progress bar does.
     """
-    bag, summary, tracker = shots.bag, Summary(), Tracker() if track else None
-    bad_in_a_row = 0
-
-    def pass_over(problem: InputError) -> None:
-        nonlocal bad_in_a_row
-        summary.bad_frames, bad_in_a_row = summary.bad_frames + 1, bad_in_a_row + 1
-        summary.first_problem = summary.first_problem or str(problem)
-        if bad_in_a_row >= _BAD_FRAMES_IN_A_ROW:
-            raise problem
-
-    inputs = {*shots.topics, *bag.topics(DETECTIONS), notes.DATASET_TOPIC, notes.FRAME_TOPIC, boxes_topic}
-    copied = [topic for topic in inputs - {""} if copy_inputs and not topic.startswith(f"{NAMESPACE}/")]
-    stream = shots.read(
-        [boxes_topic] if boxes_topic else [],
-        copied,
-        lambda record: writer.copy(record, bag.types[record.topic]),
-        pass_over,
-    )
-    started = perf_counter()
-    jobs = _jobs(progress(stream), bag, boxes_topic)
-    for shot, rgb, found, took in _results(jobs, bag, detector, pass_over):
-        if not writer.frames:
-            log.info("%s: %s", shots.image_topic, describe_mount(shot.view.camera))
-        seconds, pose = shot.moment.stamp / 1e9, shot.view.output_from_camera
-        tracks = tracker.update(found, seconds, pose) if tracker else None
-        for name, message in _messages(shot, found, tracks).items():
-            writer.write(f"{NAMESPACE}/{name}", shot.moment.logged, message)
-        writer.frames, bad_in_a_row = writer.frames + 1, 0
-        if video is not None:
-            video.write(_picture(shot, rgb, found, tracks))
-        summary.labels.update(found.labels)
-        summary.detector_seconds += took
-    summary.total_seconds = perf_counter() - started
-    return summary
+    bag, sources = cameras[0].frames.bag, []
+    others, copied = {*bag.topics(DETECTIONS), notes.DATASET_TOPIC, notes.FRAME_TOPIC}, {""}
+    for camera in cameras:
+        inputs = {*camera.frames.topics, camera.boxes_topic, *others} - copied
+        copied |= inputs
+        own = [topic for topic in inputs if copy_inputs and not topic.startswith(f"{NAMESPACE}/")]
+        sources.append(_jobs(camera, own, writer))
+    jobs = progress(heapq.merge(*sources, key=lambda job: job[1].moment.logged))
+    for camera, frame, result in _results(jobs, objects_map):
+        if not camera.good_frames:
+            log.info("%s: %s", camera.frames.image_topic, describe_mount(frame.view.camera))
+        for name in ("detections", "detections_2d", "markers", *["tracks"] * (result.tracks is not None)):
+            topic = "/".join(filter(None, (NAMESPACE, camera.name, name)))
+            writer.write(topic, frame.moment.logged, getattr(result, f"{name}_message")(make))
+        writer.frames += 1
+        camera.good_frames, camera.bad_in_a_row = camera.good_frames + 1, 0
+        camera.labels.update(result.in_camera.labels)
+        on_result(camera, frame, result)
+    if objects_map is not None and objects_map.stamp is not None:
+        writer.write(f"{NAMESPACE}/map", frame.moment.logged, objects_map.map_message(make))
+        writer.write(f"{NAMESPACE}/map_markers", frame.moment.logged, objects_map.map_markers_message(make))
 
 
-def _jobs(shots: Iterable[BagFrame], bag: Bag, boxes_topic: str) -> Iterator[tuple[BagFrame, Record | None]]:
-    count = 0
-    for shot in shots:
-        boxes = shot.stamped[boxes_topic].nearest(shot.moment, 0) if boxes_topic else None
-        if boxes or not boxes_topic:
-            count += 1
-            yield shot, boxes
-    if boxes_topic and not count:
-        raise InputError(f"{bag.path}: no message on {boxes_topic} carries the stamp of a usable image")
-    if count < bag.counts[boxes_topic]:
-        log.warning("%d of the %d messages on %s have an image", count, bag.counts[boxes_topic], boxes_topic)
+def _jobs(camera: BagCamera, copied: list[str], writer: BagWriter) -> Iterator[Job]:
+    bag, topic, count = camera.frames.bag, camera.boxes_topic, 0
+
+    def give_up_if_hopeless(problem: InputError | None = None) -> None:
+        if problem:
+            camera.pass_over(problem)
+        if camera.bad_in_a_row >= _BAD_FRAMES_IN_A_ROW:
+            raise InputError(f"{camera.frames.image_topic} was given up after {camera.bad_in_a_row} in a row")
+
+    def copy(record: Any) -> None:
+        writer.copy(record, bag.types[record.topic])
+
+    try:
+        for frame in camera.frames.read([topic] * bool(topic), copied, copy, give_up_if_hopeless):
+            boxes = frame.stamped[topic].nearest(frame.moment, 0) if topic else None
+            if boxes or not topic:
+                count += 1
+                yield camera, frame, boxes
+            give_up_if_hopeless()
+        if topic and not count:
+            raise InputError(f"{bag.path}: no message on {topic} carries the stamp of a usable image")
+    except InputError as error:
+        camera.problem = "; ".join(filter(None, (camera.problem, str(error))))
+    if 0 < count < bag.counts[topic]:
+        log.warning("%d of the %d messages on %s have an image", count, bag.counts[topic], topic)
 
 
 def _results(
-    jobs: Iterable[tuple[BagFrame, Record | None]],
-    bag: Bag,
-    detector: "Detector",
-    pass_over: Callable[[InputError], None],
-) -> Iterator[_Result]:
+    jobs: Iterable[Job], objects_map: FramedMap | None
+) -> Iterator[tuple[BagCamera, BagFrame, FrameResult]]:
     """In order. The detector has a thread of its own, so it never waits for the bag's reading or writing."""
 
-    def detect(shot: BagFrame, boxes: Record | None, rgb: np.ndarray, depth: np.ndarray | None) -> _Result:
-        started, view = perf_counter(), shot.view
-        with explained(shot.place):
-            if boxes is None:
-                found = detector(rgb, view.camera, depth)
-            else:
-                found = lift_message(
-                    detector, bag.message(boxes), shot.image.header.frame_id, rgb, view, depth
-                )
-        return _Result(shot, rgb, found, perf_counter() - started)
+    def process(
+        camera: BagCamera, frame: BagFrame, boxes: Any, rgb: np.ndarray, depth: Any, to_map: Lookup
+    ) -> FrameResult:
+        started = perf_counter()
+        with explained(frame.place):
+            message = boxes and camera.frames.bag.message(boxes)
+            result = camera.pipeline(frame.header, rgb, frame.view, depth, message, frame.seconds, to_map)
+        camera.seconds += perf_counter() - started
+        return result
 
-    def finished(all_but: int) -> Iterator[_Result]:
+    def finished(all_but: int) -> Iterator[tuple[BagCamera, BagFrame, FrameResult]]:
         while len(pending) > all_but:
+            camera, frame, result = pending.popleft()
             try:
-                yield pending.popleft().result()
+                yield camera, frame, result.result()
             except InputError as problem:
-                pass_over(problem)
+                camera.pass_over(problem)
 
-    pending: deque[Future[_Result]] = deque()
+    pending: deque[tuple[BagCamera, BagFrame, Future[FrameResult]]] = deque()
     with ThreadPoolExecutor(1) as worker:
-        try:
-            for shot, boxes in jobs:
-                try:
-                    pending.append(
-                        worker.submit(detect, shot, boxes, shot.rgb(), shot.depth() if shot.depth else None)
-                    )
-                except InputError as problem:
-                    pass_over(problem)
-                yield from finished(all_but=1)
-        except InputError:
-            yield from finished(all_but=0)
-            raise
+        for camera, frame, boxes in jobs:
+            try:
+                inputs = frame.rgb(), frame.depth() if frame.depth else None, _map_lookup(frame, objects_map)
+                pending.append((camera, frame, worker.submit(process, camera, frame, boxes, *inputs)))
+            except InputError as problem:
+                camera.pass_over(problem)
+            yield from finished(all_but=_READ_AHEAD)
         yield from finished(all_but=0)
 
 
-def _messages(shot: BagFrame, found: Detections, tracks: Tracks | None) -> dict[str, Any]:
-    header = make("std_msgs/msg/Header", stamp=shot.image.header.stamp, frame_id=shot.view.output_frame)
-    boxes = shot.view.to_output(found) if tracks is None else tracks.detections
-    ids, velocities = (None, None) if tracks is None else (tracks.ids, tracks.velocities)
-    messages = {
-        "detections": detections_message(make, header, boxes, ids),
-        "detections_2d": detections_2d_message(make, shot.image.header, found, ids),
-        "markers": markers_message(make, header, boxes, ids, velocities),
-    }
-    if tracks is not None:
-        motion = tracks.ids, tracks.velocities, tracks.velocity_covariances
-        messages["tracks"] = tracks_message(make, header, boxes, *motion)
-    return messages
+def _map_lookup(frame: BagFrame, objects_map: FramedMap | None) -> Lookup:
+    """What the map may ask of TF, looked up now: the detector's thread must not read TF as it changes."""
+    fixed, known = frame.view.fixed_frame, {}
+    for name in {*usual_names("map", fixed), objects_map.frame} - {""} if fixed and objects_map else ():
+        with suppress(InputError):
+            known[name] = frame.lookup(name, fixed)
 
+    def lookup(target: str, source: str) -> np.ndarray:
+        if target not in known:
+            raise InputError(f"TF does not join {source!r} to {target!r}")
+        return known[target]
 
-def _picture(shot: BagFrame, rgb: np.ndarray, found: Detections, tracks: Tracks | None) -> np.ndarray:
-    if tracks is None:
-        return draw_overlay(rgb, shot.view.camera, found)
-    pose, speeds = shot.view.output_from_camera, np.linalg.norm(tracks.velocities, axis=1)
-    boxes = tracks.detections if pose is None else tracks.detections.transformed(np.linalg.inv(pose))
-    captions = [f"{a} #{b}, {c:.1f} m/s" for a, b, c in zip(boxes.labels, tracks.ids, speeds, strict=True)]
-    return draw_overlay(rgb, shot.view.camera, boxes, captions=captions)
+    return lookup

@@ -1,7 +1,7 @@
 """A ROS 2 bag in MCAP, which is complete and readable even if the work that fills it stops early."""
 
 import shutil
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,9 +17,10 @@ from rosbags.interfaces import (
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.bags.frames import is_static
 from ovmono3d_core.io.bags.reader import Record
+from ovmono3d_core.io.bags.topics import is_static
 from ovmono3d_core.io.messages.types import typestore
+from ovmono3d_core.io.outputs import atomic_output
 
 _METADATA_VERSION: Final = 8  # 9 spells QoS in a way that Humble cannot parse
 _UNSET = QosTime(0, 0)
@@ -37,10 +38,18 @@ _LATCHED = Qos(
 
 
 class BagWriter:
-    """Replaces what is at `path` only on leaving, and only if `frames` has been counted up by then."""
+    """Use it in a `with` block, and count `frames` up.
+
+    On leaving, also after Ctrl-C or bad input, what was written replaces `path` as a whole bag. With no
+    frames, or if the disk is full, `path` stays as it was.
+
+    Args:
+        path: The bag's folder.
+        source: The input, which may not be in that folder.
+    """
 
     def __init__(self, path: Path, source: Path) -> None:
-        self.path, self.frames = path.resolve(), 0
+        self.path, self.frames, self.is_written = path.resolve(), 0, False
         if source.resolve().is_relative_to(self.path):
             raise InputError(f"{path} is or holds the input; choose another output")
         if self.path.exists() and not _is_only_a_bag(self.path):
@@ -48,19 +57,21 @@ class BagWriter:
         self._connections: dict[str, Connection] = {}
 
     def __enter__(self) -> "BagWriter":
-        self._scratch = Path(tempfile.mkdtemp(prefix="partial_bag_", dir=self.path.parent))
-        folder = self._scratch / self.path.name
-        self._writer = Writer(folder, version=_METADATA_VERSION, storage_plugin=StoragePlugin.MCAP)
-        self._writer.open()
+        with ExitStack() as stack:
+            folder = stack.enter_context(atomic_output(self.path))
+            self._writer = Writer(folder, version=_METADATA_VERSION, storage_plugin=StoragePlugin.MCAP)
+            self._writer.open()
+            self._output = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._writer.close()
-        if self.frames:
-            if self.path.exists():
-                self.path.rename(self._scratch / f"{self.path.name}.old")
-            self._writer.path.rename(self.path)
-        shutil.rmtree(self._scratch)
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        with self._output:
+            self._writer.close()
+            if isinstance(error, OSError):  # a write may have stopped half way
+                raise error
+            if not self.frames:
+                shutil.rmtree(self._writer.path)
+        self.is_written = bool(self.frames)
 
     def write(self, topic: str, logged: int, message: Any) -> None:
         kind = message.__msgtype__
@@ -68,7 +79,9 @@ class BagWriter:
 
     def copy(self, record: Record, kind: str) -> None:
         if record.topic not in self._connections:
-            latched = is_static(record.topic) or record.topic.endswith("camera_info")
+            latched = is_static(record.topic) or record.topic.endswith(
+                ("camera_info", "/map", "/map_markers")
+            )
             self._connections[record.topic] = self._writer.add_connection(
                 record.topic, kind, typestore=typestore(), offered_qos_profiles=[_LATCHED] * latched
             )

@@ -1,4 +1,6 @@
 import io
+import resource
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_core.io.messages.types import make_stored as make
 from ovmono3d_core.io.messages.types import typestore
 from ovmono3d_core.io.messages.viewpoint import FrameSettings
+from ovmono3d_core.samples import demo_frame
 from ovmono3d_core.settings import CameraSettings
 
 
@@ -98,6 +101,24 @@ def recording(tmp_path):
 
 
 @pytest.fixture
+def motorcycle(recording, detector, monkeypatch):
+    """A drive that sees the demo picture, and a command line that shares the tests' loaded detector."""
+
+    def shared(**settings):
+        detector.configure(**settings)
+        return detector
+
+    for command in ("bag_detect", "detect", "eval"):
+        monkeypatch.setattr(f"ovmono3d_core.cli.{command}.Detector", shared)
+    monkeypatch.setattr(detector, "close", lambda: None)
+    recording.rgb, recording.camera = demo_frame()
+    recording.drive(0).odometry(100.27, 0.27)
+    for stamp in (100, 100.1):
+        recording.image(stamp, stamp + 0.02, "/camera/image/compressed", recording.rgb)
+    return recording
+
+
+@pytest.fixture
 def opened():
     def opened(path, **options):
         kinds = TruthSettings, TopicSettings, CameraSettings, FrameSettings
@@ -107,6 +128,22 @@ def opened():
         return open_bag_dataset(path, *settings)
 
     return opened
+
+
+@pytest.fixture
+def files_limited_to():
+    """In its block a write past this size fails, as on a full disk."""
+
+    @contextmanager
+    def limited(size):
+        before = resource.prlimit(0, resource.RLIMIT_FSIZE)
+        resource.prlimit(0, resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.prlimit(0, resource.RLIMIT_FSIZE, before)
+
+    return limited
 
 
 @pytest.fixture

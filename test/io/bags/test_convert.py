@@ -14,6 +14,7 @@ from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.io.datasets.kitti_raw import find_drive, read_kitti_raw
 from ovmono3d_core.io.messages.geometry import transform_matrix
+from ovmono3d_core.io.video_writer import VideoWriter
 
 RIGID = "R: {} \nT: 0 0 0\n"
 POSE = "<item><tx>{}</tx><ty>2</ty><tz>-1.65</tz><rz>0</rz><occlusion>{}</occlusion></item>"
@@ -137,7 +138,7 @@ def test_all_that_scoring_needs_survives_conversion(public_data, tmp_path, opene
 def test_frames_with_different_cameras_and_depth_survive_conversion(drive, tmp_path, opened):
     dataset = read_kitti_raw(drive)
     first, second, third = dataset.frames
-    tilted = replace(second.camera, K=np.diag([90, 90, 1]), up=[0, -1, -0.2], ground=None)
+    tilted = replace(second.camera, K=[[90, 0, 32], [0, 90, 24], [0, 0, 1]], up=[0, -1, -0.2], ground=None)
     frames = [
         replace(first, load_depth=lambda: np.full((48, 64), 2.5, np.float32)),
         replace(second, camera=tilted, proximity=True),
@@ -170,3 +171,41 @@ def test_only_a_bag_is_replaced_only_when_asked_and_only_by_another(drive, tmp_p
     assert run_convert(drive, output, "--overwrite") == 1
     assert Bag(output).counts["/camera/image"] == 3
     assert sorted(path.name for path in tmp_path.iterdir()) == [output.name, "day"]
+
+
+def test_a_level_frame_gives_gravity_with_no_height(drive, tmp_path, opened):
+    dataset = read_kitti_raw(drive)
+    camera = replace(dataset.frames[0].camera, up=[0, -1, -0.2], ground=None)
+    with BagWriter(tmp_path / "out", drive) as writer:
+        convert(None, [replace(dataset.frames[0], camera=camera, truths=None)], writer)
+    (frame,) = opened(tmp_path / "out", ground_frame="level").frames
+    assert frame.camera.up == pytest.approx(camera.up) and frame.camera.ground is None
+
+
+def test_a_video_and_a_folder_of_frames_become_bags(drive, tmp_path, opened, capsys):
+    with VideoWriter(video := tmp_path / "clip.mp4", 5) as writer:
+        for level in (50, 100, 150):
+            writer.write(np.full((48, 64, 3), level, np.uint8))
+    assert run_convert(video, tmp_path / "out") == 1
+    assert "--intrinsics" in capsys.readouterr().err
+    lens = "--intrinsics", "60,60,32,24", "--camera-height", "2", "--camera-pitch-deg", "0"
+    for source, levels, options in (
+        (video, [50, 100, 150], ()),
+        (drive / "image_02/data", [0, 1, 2], ("--fps", "5")),
+    ):
+        assert run_convert(source, tmp_path / "out", "--overwrite", *lens, *options) == 0
+        frames = list(opened(tmp_path / "out", ground_frame="ground").frames)
+        assert [frame.load_rgb()[0, 0, 0] for frame in frames] == pytest.approx(
+            levels, abs=3 * (source == video)
+        )
+        assert np.diff([frame.stamp for frame in frames]).tolist() == [200_000_000] * 2
+        assert (frames[2].camera.K[0, 0], *frames[2].camera.ground) == pytest.approx([60, 0, -1, 0, 2])
+    assert run_convert(drive, tmp_path / "other", *lens) == 1
+
+
+def test_a_full_disk_is_an_error_and_no_bag_is_reported(drive, tmp_path, capsys, files_limited_to):
+    with files_limited_to(20_000):
+        assert run_convert(drive, tmp_path / "out") == 1
+    printed = capsys.readouterr()
+    assert f"cannot write {tmp_path / 'out'}" in printed.err and "Wrote" not in printed.out
+    assert [path.name for path in tmp_path.iterdir()] == ["day"]

@@ -6,32 +6,16 @@ import numpy as np
 import pytest
 from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
+from PIL import Image
 from rosbags.rosbag2 import StoragePlugin
 
 from ovmono3d_core import Detections
 from ovmono3d_core.cli.main import main
+from ovmono3d_core.io.map_file import load_map
 from ovmono3d_core.io.messages.detections import detections_2d_message, detections_from_message
 from ovmono3d_core.io.messages.types import make_stored as make
 from ovmono3d_core.io.messages.viewpoint import level_from_camera
-from ovmono3d_core.io.video import read_video
-from ovmono3d_core.samples import demo_frame
-
-
-@pytest.fixture
-def motorcycle(recording, detector, monkeypatch):
-    """A drive that sees the demo picture, and a command line that shares the tests' loaded detector."""
-
-    def shared(**settings):
-        detector.configure(**settings)
-        return detector
-
-    monkeypatch.setattr("ovmono3d_core.cli.bag.Detector", shared)
-    monkeypatch.setattr(detector, "close", lambda: None)
-    recording.rgb, recording.camera = demo_frame()
-    recording.drive(0).odometry(100.27, 0.27)
-    for stamp in (100, 100.1):
-        recording.image(stamp, stamp + 0.02, "/camera/image/compressed", recording.rgb)
-    return recording
+from ovmono3d_core.io.video import Video
 
 
 def run_detect(bag, *options):
@@ -92,12 +76,13 @@ def test_another_detectors_boxes_are_lifted_with_a_parameter_file(motorcycle, de
 
 
 def test_tracks_a_video_and_results_only(motorcycle, tmp_path):
-    assert run_detect(motorcycle.save(), "--track", "--results-only", "--video", tmp_path / "out.mp4") == 0
+    options = "--track", "--fixed-frame", "none", "--results-only", "--video", tmp_path / "out.mp4"
+    assert run_detect(motorcycle.save(), *options) == 0
     messages = played(tmp_path)
     assert all(topic.startswith("/ovmono3d/") for topic in messages)
     assert [boxes.detections[0].id for boxes in messages["/ovmono3d/detections"]] == ["1", "1"]
     assert messages["/ovmono3d/tracks"][1].tracks[0].velocity.x == pytest.approx(0, abs=1e-6)
-    assert len(list(read_video(tmp_path / "out.mp4"))) == 2
+    assert len(list(Video(tmp_path / "out.mp4").read())) == 2
 
 
 def test_the_output_can_be_scored_against_the_truth_that_it_carries(motorcycle, detector, tmp_path):
@@ -125,15 +110,15 @@ def test_a_bag_that_ends_early_is_named_and_every_frame_before_is_kept(motorcycl
     with closing(sqlite3.connect(path / "bag.db3")) as database:
         database.executescript("DELETE FROM messages WHERE timestamp > 110e9")
     assert run_detect(path) == 1
-    assert f"{path}: it is cut short" in capsys.readouterr().err
+    assert f"{path} is cut short" in capsys.readouterr().err
     assert len(played(tmp_path)["/ovmono3d/detections"]) == 2
 
 
 def test_an_interrupt_leaves_a_whole_bag_of_the_frames_so_far(motorcycle, detector, tmp_path, monkeypatch):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("ovmono3d_core.io.video.VideoWriter.write", staticmethod(interrupt))
+    monkeypatch.setattr("ovmono3d_core.io.video_writer.VideoWriter.write", interrupt)
     assert run_detect(motorcycle.save(), "--video", tmp_path / "out.mp4") == 130
     assert len(played(tmp_path)["/ovmono3d/detections"]) == 1
 
@@ -152,3 +137,53 @@ def test_no_output_may_replace_the_input(motorcycle, tmp_path):
     assert run_detect(bag / "bag.mcap", "-o", bag, "--overwrite") == 1
     assert run_detect(bag, "--video", bag / "bag.mcap", "--overwrite") == 1
     assert (bag / "bag.mcap").read_bytes() == before
+
+
+def test_2d_boxes_are_in_the_optical_frame_as_the_nodes_are(motorcycle, tmp_path):
+    for _, _, message in motorcycle.messages[-2:]:
+        message.header.frame_id = "base"
+    assert run_detect(motorcycle.save(), "--optical-frame", "camera_optical") == 0
+    assert played(tmp_path)["/ovmono3d/detections_2d"][0].header.frame_id == "camera_optical"
+
+
+def test_a_full_disk_leaves_the_old_bag_and_says_so(motorcycle, tmp_path, capsys, files_limited_to):
+    assert run_detect(bag := motorcycle.save(), "--results-only") == 0
+    before, _ = (tmp_path / "out" / "out.mcap").read_bytes(), capsys.readouterr()
+    with files_limited_to(50_000):
+        assert run_detect(bag, "--overwrite") == 1
+    printed = capsys.readouterr()
+    assert "cannot write" in printed.err and "Wrote" not in printed.out
+    assert (tmp_path / "out" / "out.mcap").read_bytes() == before
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bag", "out"]
+
+
+def test_two_cameras_share_ids_and_a_map_and_a_third_that_fails_stops_only_itself(
+    motorcycle, tmp_path, capsys
+):
+    motorcycle.messages = []
+    for stamp in (99, 103):
+        motorcycle.odometry(stamp, 0)
+        motorcycle.tf(stamp, "map", "odom", np.eye(4) + 10 * np.eye(4, k=3))
+    for name in ("front", "left", "rear"):
+        motorcycle.tf(0, "base", f"{name}_optical", motorcycle.mount, 100, "/tf_static")
+        info = motorcycle.info(100, topic=f"/{name}/camera_info", frame=f"{name}_optical")
+        for stamp in (100, 100.5, 101):
+            motorcycle.image(stamp, topic=f"/{name}/image", rgb=motorcycle.rgb, frame=f"{name}_optical")
+    info.k = np.zeros(9)
+    (file := tmp_path / "robot.yaml").write_text("/**: {ros__parameters: {left: {target_frame: base}}}")
+    options = "--image-topic", "/front/image, /left/image, /rear/image", "--params-file", file
+    outputs = "--map-file", tmp_path / "map.json", "--video", tmp_path / "seen.mp4"
+    assert run_detect(motorcycle.save(), *options, *outputs, "--max-detections", 1) == 1
+    assert "3 of 3 frames could not be used" in capsys.readouterr().err
+
+    messages = played(tmp_path)
+    front, left = (messages[f"/ovmono3d/{name}/detections"] for name in ("front", "left"))
+    assert (front[0].header.frame_id, left[0].header.frame_id) == ("front_optical", "base")
+    assert [boxes.detections[0].id for boxes in front + left] == ["1"] * 6
+    assert len(messages["/tf"]) == 4
+    remembered, frame = load_map(tmp_path / "map.json")
+    assert (frame, remembered.objects.ids) == ("map", [1])
+    expected = detections_from_message(left[-1]).centers + np.array([10, 0, 0])
+    assert remembered.objects.detections.centers == pytest.approx(expected, abs=0.05)
+    assert detections_from_message(*messages["/ovmono3d/map"]).centers == pytest.approx(expected, abs=0.05)
+    assert np.ptp(Image.open(tmp_path / "map.png")) and (tmp_path / "seen_left.mp4").exists()
