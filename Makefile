@@ -34,7 +34,8 @@ build: setup
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt $(wildcard requirements/*.txt)
-	PYTHON="$(PYTHON)" PIP_CONSTRAINT=constraints.txt scripts/install --no-ros --editable --venv "$(VENV)"
+	PYTHON="$(PYTHON)" PIP_COMPILE=0 PIP_CONSTRAINT=constraints.txt \
+	  scripts/install --no-ros --editable --venv "$(VENV)"
 	touch "$(VENV)/local_setup.sh"  # else colcon warns of the environment
 	"$(VENV)/bin/python" -m pip install --no-compile -c constraints.txt -r requirements/dev.txt \
 	  $(if $(ROS_DISTRO),,-r requirements/ros-wheels.txt)

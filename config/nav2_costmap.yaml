@@ -10,14 +10,31 @@ local_costmap:
         plugin: nav2_costmap_2d::ObstacleLayer
         enabled: true
         combination_method: 1  # maximum: never erases what another layer marked
-        observation_sources: ovmono3d
-        ovmono3d:
+        max_obstacle_height: 2.0
+        observation_sources: in_view remembered ring
+        in_view:  # with several cameras, one such source for each: /ovmono3d/front/obstacles
           topic: /ovmono3d/obstacles
           data_type: PointCloud2
-          sensor_frame: camera_link  # your camera: the origin of ranges and of clearing rays
+          sensor_frame: base_link  # ranges are measured from here
           marking: true
-          clearing: true
+          clearing: false
           min_obstacle_height: 0.0
           max_obstacle_height: 2.0
           obstacle_max_range: 5.0
-          raytrace_max_range: 6.0
+        remembered:  # the object map, so that what has left the view stays marked
+          topic: /ovmono3d/map_obstacles
+          data_type: PointCloud2
+          sensor_frame: base_link
+          marking: true
+          clearing: false
+          min_obstacle_height: 0.0
+          max_obstacle_height: 2.0
+          obstacle_max_range: 5.0
+        ring:  # wipes this layer before each marking; any one camera's will do
+          topic: /ovmono3d/clearing
+          data_type: PointCloud2
+          marking: false
+          clearing: true
+          min_obstacle_height: -25.0
+          max_obstacle_height: 25.0
+          raytrace_max_range: 8.0

@@ -7,4 +7,3 @@
     mode: roadside
     prompts: [car, van, truck, bus, cyclist, pedestrian]
     site_frame: site
-    track: true

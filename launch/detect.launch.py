@@ -18,7 +18,6 @@ from launch.actions import (
     OpaqueFunction,
     RegisterEventHandler,
 )
-from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import LifecycleNode, Node
 from launch_ros.event_handlers import OnStateTransition
 from launch_ros.parameter_descriptions import ParameterValue
@@ -26,8 +25,8 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch import LaunchDescription
 
 CONFIG = Path(__file__).parents[1] / "config"
-TOPICS = {
-    "image": "Image or CompressedImage topic",
+TOPICS = {  # short for the parameters NAME_topic
+    "image": "Image or CompressedImage topic. Several cameras: a list with commas",
     "camera_info": "CameraInfo topic, if it is not the one beside the image",
     "depth": "Depth topic: registered to the image, or with its own CameraInfo and TF",
 }
@@ -124,8 +123,12 @@ def _bag_player(given, detector):
 
 
 def _actions(context, parameters):
-    given = {name: LaunchConfiguration(name).perform(context) for name in TOPICS | OTHERS | parameters}
+    # A camera's own setting, such as front.camera_height, cannot be declared. The node checks the camera.
+    own = [name for name in context.launch_configurations if name.rpartition(".")[2] in parameters]
+    parameters = [*parameters, *own]
+    given = {name: context.launch_configurations[name] for name in (*TOPICS, *OTHERS, *parameters)}
     _refuse_unknown(context, given)
+    given |= {f"{name}_topic": given[name] for name in TOPICS if given[name]}
     with_rviz = _is_true(given, "rviz")
     if with_rviz:
         given["view_frame"] = given["view_frame"] or VIEW_FRAME
@@ -145,7 +148,6 @@ def _actions(context, parameters):
         name="ovmono3d",
         namespace=given["namespace"],
         parameters=[*files, values],
-        remappings=[(name, given[name]) for name in TOPICS if given[name]],
         output="screen",
     )
     actions = [_bag_player(given, detector), detector] if given["bag"] else [detector]

@@ -64,6 +64,11 @@ def test_a_mistake_stops_it(launch, argument, complaint):
     assert status != 0 and complaint in output and not parameters
 
 
+def test_several_cameras_and_their_own_settings(launch):
+    _, _, parameters = launch("image:=/front/image, /rear/image", "rear.camera_height:=1.2")
+    assert parameters == {"image_topic": "/front/image, /rear/image", "rear.camera_height": "1.2"}
+
+
 def test_an_including_file_keeps_its_own_arguments(launch, tmp_path):
     (parent := tmp_path / "robot.launch.yaml").write_text(PARENT)
     status, output, parameters = launch("robot:=r2", file=parent)

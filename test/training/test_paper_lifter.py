@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from ovmono3d_core import samples
-from ovmono3d_core.engines.network import Examples
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.paper import as_detections
@@ -57,14 +56,11 @@ def test_its_boxes_are_the_networks_own(stored, backend):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only TensorRT for RTX builds with no GPU")
 def test_tensorrt_builds_it(stored):
-    from ovmono3d_core.engines import tensorrt_build
+    from ovmono3d_core.engines.tensorrt.backend import serialized_engine
 
     open_lifter(stored[1], "openvino")
-    (graph,) = Path(stored[1].cache_dir).rglob("graphs/network.onnx")
-    half = tensorrt_build.network_graph(graph.parent, "fp16")
-    assert tensorrt_build.build_engine(
-        half, tensorrt_build.network_profile(Examples.read(graph.parent)), "SM86"
-    ).nbytes
+    (graphs,) = Path(stored[1].cache_dir).rglob("graphs")
+    assert serialized_engine(graphs, "fp16", "SM86").nbytes
 
 
 def test_a_distorted_lens_and_a_depth_behind_the_camera():
