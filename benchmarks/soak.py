@@ -1,108 +1,121 @@
-"""Streams 1280x720 at 30 Hz into the real node, changing prompts and restarting the camera meanwhile.
+"""Plays a clip through four cameras into one node, while they stop and restart and the prompts change.
 
-    source scripts/env.sh
-    python benchmarks/soak.py [--minutes 20] [--dds-profile]
+Usage: python benchmarks/soak.py CLIP/video.json [--minutes 20] [--rate 30]
 
-Passes if resident memory stays within 5% after a warm-up of two minutes, and the 99th percentile of
-the age at publication is under twice the median inference time plus one frame.
+The node is then killed with SIGKILL and started again with one camera. It passes if:
+- resident memory stays within 5% after the warm-up, and is under 1.25 times that with one camera;
+- each camera gets at least half of the mean number of key frames;
+- the new node has every object that the map held for the old one's last five seconds.
 """
 
 import argparse
 import itertools
 import sys
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import cv2
 import numpy as np
 import psutil
+from live_camera import PROMPTS, Clip, LiveCamera
 from ovmono3d.msg import Stats
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
-from ovmono3d_core import Camera
-from ovmono3d_core.io.images import read_rgb
-from ovmono3d_core.io.messages.camera_info import info_message
-from ovmono3d_core.io.messages.images import image_message
-from ovmono3d_core.samples import FOLDER
-from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
-from ovmono3d_ros.messages import make
+from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, private_ros
+from ovmono3d_ros.messages import LATCHED
 
-RATE = 30
-WARM_UP_MINUTES = 2  # or half of a short run
-CAMERA = Camera([[900, 0, 640], [0, 900, 360], [0, 0, 1]], 1280, 720)
-PROMPTS = [["motorcycle", "bench", "cardboard box"], ["person", "cat", "cup", "tripod"], ["rocket", "spoon"]]
-SECONDS_PER_PROMPTS, PROMPTS_PER_RESTART = 10, 6
+NAMES = "front", "left", "back", "right"
+WARM_UP_SECONDS, TURN_SECONDS, STOPPED_SECONDS, UNSAVED_SECONDS = 120, 15, 5, 5
 
 
-def soak(client: Client, node: NodeProcess, seconds: float) -> tuple[list[Stats], np.ndarray, int]:
-    """The node's stats, its resident megabytes each second, and the number of camera restarts."""
-    stats = client.record(Stats, "ovmono3d/stats")
-    for kind, topic in ((Detection3DArray, "detections"), (MarkerArray, "markers")):
-        client.node.create_subscription(kind, f"ovmono3d/{topic}", lambda _: None, 5, raw=True)
-    player = Player(client)
-    player.wait_for_node(BUILD_SECONDS)
-    pictures = [cv2.resize(read_rgb(path), (1280, 720)) for path in sorted(FOLDER.glob("*.jpg"))]
-    images = [image_message(make, player.header(), rgb) for rgb in pictures]
-    info = info_message(make, player.header(), CAMERA)
+def ids_of(message: Detection3DArray) -> set[str]:
+    return {detection.id for detection in message.detections}
 
-    def send() -> None:
-        image = images[int(time.monotonic() / 3) % len(images)]
-        image.header = info.header = player.header()
-        player.images.publish(image)
-        player.infos.publish(info)
 
-    megabytes, process, restarts = [], psutil.Process(node.process.pid), 0
-    camera = client.node.create_timer(1 / RATE, send)
-    client.node.create_timer(1, lambda: megabytes.append(process.memory_info().rss / 1e6))
+def megabytes_of(node: NodeProcess) -> float:
+    return psutil.Process(node.process.pid).memory_info().rss / 1e6
+
+
+def soak(
+    client: Client, node: NodeProcess, clip: Clip, rate: float, seconds: float
+) -> tuple[list, dict, set]:
+    """The megabytes each second, each camera's stats, and the ids that must outlive the node."""
+    stats = {name: client.record(Stats, f"ovmono3d/{name}/stats") for name in NAMES}
+    for topic in ("front/markers", "map_markers"):
+        client.node.create_subscription(MarkerArray, f"ovmono3d/{topic}", lambda _: None, 5, raw=True)
+    maps, megabytes = [], []
+    client.node.create_subscription(
+        Detection3DArray, "ovmono3d/map", lambda m: maps.append(ids_of(m)), LATCHED
+    )
+    cameras = [LiveCamera(client, clip, name, rate, 5 * number) for number, name in enumerate(NAMES)]
+    client.until(lambda: all(stats.values()), BUILD_SECONDS)
+    sampler = client.node.create_timer(1, lambda: megabytes.append(megabytes_of(node)))
+
     end = time.monotonic() + seconds
-    for turn in itertools.count(1):
-        client.pause(min(SECONDS_PER_PROMPTS, end - time.monotonic()))
-        if time.monotonic() >= end:
-            break
-        # One prompt is new each time, so that nothing can hide in a cache.
-        assert client.set(prompts=[*PROMPTS[turn % len(PROMPTS)], f"crate number {turn}"]).successful
-        if turn % PROMPTS_PER_RESTART == 0:
-            camera.cancel()
-            player.close()
-            client.pause(1)
-            player, restarts = Player(client), restarts + 1
-            camera.reset()
-            print(f"{len(megabytes):5d} s: {megabytes[-1]:.0f} MB, {len(stats)} frames", flush=True)
-    return stats, np.array(megabytes), restarts
+    for turn, camera in enumerate(itertools.cycle(cameras), 1):
+        camera.stop()
+        client.pause(STOPPED_SECONDS)
+        camera.start()
+        client.pause(TURN_SECONDS - STOPPED_SECONDS)
+        if turn % len(cameras) == 0:
+            print(f"{len(megabytes):5d} s: {megabytes[-1]:.0f} MB, {len(maps[-1])} objects", flush=True)
+            if time.monotonic() >= end:
+                break
+            # One prompt is new each time, so that nothing can hide in a cache.
+            assert client.set(prompts=[*PROMPTS, f"crate number {turn}"]).successful
+    del maps[:-1]
+    client.pause(UNSAVED_SECONDS)
+    sampler.cancel()
+    node.process.kill()
+    node.process.wait()
+    return megabytes, stats, set.intersection(*maps)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("clip", type=Path)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--dds-profile", action="store_true", help="use the shipped Fast DDS profile")
+    parser.add_argument("--rate", type=float, default=30, help="of each camera (Hz)")
     arguments = parser.parse_args()
+    clip, topics = Clip(arguments.clip), [f"{name}/image_raw" for name in NAMES]
 
-    parameters = {"prompts": PROMPTS[0], "track": True, "camera_height": 1.0}
-    with (
-        private_ros(arguments.dds_profile),
-        NodeProcess("/soak", parameters) as node,
-        Client("/soak", node) as client,
-    ):
-        stats, megabytes, restarts = soak(client, node, 60 * arguments.minutes)
+    with private_ros(), TemporaryDirectory() as folder:
+        settings = {"prompts": PROMPTS, "gravity_frame": "odom", "map_file": f"{folder}/map.json"}
+        with (
+            NodeProcess("/four", settings | {"image_topic": topics}) as node,
+            Client("/four", node) as client,
+        ):
+            megabytes, stats, lasting = soak(client, node, clip, arguments.rate, 60 * arguments.minutes)
+        with (
+            NodeProcess("/one", settings | {"image_topic": topics[0]}) as node,
+            Client("/one", node) as client,
+        ):
+            maps = client.record(Detection3DArray, "ovmono3d/map", LATCHED)
+            lost = lasting - ids_of(client.until(lambda: maps, BUILD_SECONDS)[0])
+            answers = client.record(Stats, "ovmono3d/stats")
+            LiveCamera(client, clip, NAMES[0], arguments.rate)
+            client.until(lambda: answers, BUILD_SECONDS)
+            client.pause(TURN_SECONDS)
+            assert client.set(prompts=[*PROMPTS, "crate"]).successful  # as the other node has encoded prompts
+            client.pause(TURN_SECONDS)
+            alone = megabytes_of(node)
 
-    last = stats[-1]
-    warm_up = min(WARM_UP_MINUTES / arguments.minutes, 0.5)
-    megabytes, stats = megabytes[int(warm_up * len(megabytes)) :], stats[int(warm_up * len(stats)) :]
-    spread = megabytes.max() / megabytes.min() - 1
-    inference = np.median([message.inference_time for message in stats])
-    median_age, worst_age = np.percentile([message.age for message in stats], [50, 99])
-    allowed_age = 2 * inference + 1 / RATE
-    print(
-        f"{arguments.minutes:g} minutes, {restarts} camera restarts, {last.backend} {last.precision}\n"
-        f"Frames: {last.received} received, {last.published} published, {last.dropped} dropped, "
-        f"{last.faults} faults\n"
-        f"Memory: {megabytes[0]:.0f} MB after warm-up, {megabytes[-1]:.0f} MB at the end; "
-        f"highest over lowest {spread:.1%} (allowed 5%)\n"
-        f"Inference: median {1000 * inference:.0f} ms\n"
-        f"Age: median {1000 * median_age:.0f} ms, 99th percentile {1000 * worst_age:.0f} ms "
-        f"(allowed {1000 * allowed_age:.0f})"
+    settled = np.array(megabytes[min(WARM_UP_SECONDS, len(megabytes) // 2) :])
+    growth, ratio = settled.max() / settled.min() - 1, np.median(settled) / alone
+    print(f"Memory: {settled[0]:.0f} MB after warm-up, {settled[-1]:.0f} at the end; range {growth:.1%}")
+    print(f"One camera: {alone:.0f} MB; four take {ratio:.2f} times that")
+    key_frames = np.array([sum("network" in message.stages for message in stats[name]) for name in NAMES])
+    for (name, messages), count in zip(stats.items(), key_frames, strict=True):
+        last, age = messages[-1], np.median([message.age for message in messages])
+        print(
+            f"{name}: {last.published} of {last.received} images published, {last.faults} faults, "
+            f"{count} key frames, median age {1000 * age:.0f} ms"
+        )
+    print(f"After SIGKILL: {len(lost)} of {len(lasting)} objects lost")
+    passed = (
+        growth <= 0.05 and ratio < 1.25 and key_frames.min() >= key_frames.mean() / 2 and lasting and not lost
     )
-    passed = spread <= 0.05 and worst_age < allowed_age
     print("PASS" if passed else "FAIL")
     return 0 if passed else 1
 

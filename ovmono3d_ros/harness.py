@@ -131,10 +131,10 @@ class Client:
         while (left := deadline - time.monotonic()) > 0:
             self._executor.spin_once(timeout_sec=left)
 
-    def record(self, kind: type, topic: str) -> list[Any]:
+    def record(self, kind: type, topic: str, qos: Any = 100) -> list[Any]:
         """A list that grows with each message on the topic."""
         messages: list[Any] = []
-        self.node.create_subscription(kind, topic, messages.append, 100)
+        self.node.create_subscription(kind, topic, messages.append, qos)
         return messages
 
     def ask(self, kind: Any, service: str, **fields: Any) -> Any:
@@ -159,9 +159,15 @@ class Player:
     """A camera driver's two publishers."""
 
     def __init__(
-        self, client: Client, qos: Any = 5, info_qos: Any = 5, kind: type = Image, topic: str = "image"
+        self,
+        client: Client,
+        qos: Any = 5,
+        info_qos: Any = 5,
+        kind: type = Image,
+        topic: str = "image",
+        frame: str = OPTICAL_FRAME,
     ) -> None:
-        self._client = client
+        self._client, self._frame = client, frame
         self.images: Any = client.node.create_publisher(kind, topic, qos)
         self.infos = client.node.create_publisher(CameraInfo, camera_info_topic(topic), info_qos)
 
@@ -171,7 +177,7 @@ class Player:
         )
 
     def header(self) -> Header:
-        return Header(stamp=self._client.node.get_clock().now().to_msg(), frame_id=OPTICAL_FRAME)
+        return Header(stamp=self._client.node.get_clock().now().to_msg(), frame_id=self._frame)
 
     def show(self, rgb: np.ndarray, camera: Camera) -> Header:
         header = self.header()

@@ -98,7 +98,7 @@ def bench(settings: dict[str, Any], dds_profile: bool) -> Iterator[Bench]:
     detector = Detector(**settings)
     with (
         private_ros(dds_profile),
-        NodeProcess("/latency", settings | mount | {"sync_timeout": 1.0}) as node,
+        NodeProcess("/latency", settings | mount | {"sync_timeout": 1.0, "track": False}) as node,
         Client("/latency", node) as client,
     ):
         yield Bench(client, detector)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 from rclpy.node import Node
-from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.messages.geometry import pose_message, vector_message
+from ovmono3d_core.io.messages.geometry import transform_message
 from ovmono3d_core.io.messages.viewpoint import (
     Lookup,
     Viewpoint,
@@ -71,23 +70,17 @@ def _links(view: Viewpoint, config: Config) -> list[Any]:
     """A surveyed site is the camera's parent, so that several cameras can share it. The rest hang from it."""
     frames, optical = config.frames, view.optical_frame
     under = {config.node.view_frame, "" if frames.site_pose else frames.site_frame} - {""}
-    links = [_link(optical, name, np.linalg.inv(level_from_camera(view.camera))) for name in sorted(under)]
+    links = [
+        transform_message(make, Header(frame_id=optical), name, np.linalg.inv(level_from_camera(view.camera)))
+        for name in sorted(under)
+    ]
     if frames.site_pose:
-        links.append(_link(frames.site_frame, optical, site_from_camera(view.camera, frames)))
+        links.append(
+            transform_message(
+                make, Header(frame_id=frames.site_frame), optical, site_from_camera(view.camera, frames)
+            )
+        )
     return links
-
-
-def _link(parent: str, child: str, pose: np.ndarray) -> Any:
-    turn = pose_message(make, pose[:3, 3], Rotation.from_matrix(pose[:3, :3]).as_quat()).orientation
-    transform = make(
-        "geometry_msgs/msg/Transform", translation=vector_message(make, pose[:3, 3]), rotation=turn
-    )
-    return make(
-        "geometry_msgs/msg/TransformStamped",
-        header=Header(frame_id=parent),
-        child_frame_id=child,
-        transform=transform,
-    )
 
 
 def _suspicion(view: Viewpoint, config: Config, lookup_now: Lookup) -> str:

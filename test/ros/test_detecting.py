@@ -1,7 +1,9 @@
 import array
 import re
 import zlib
+from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -10,13 +12,16 @@ from ovmono3d.srv import Detect
 from rclpy.time import Time
 from sensor_msgs.msg import CompressedImage, Image, PointCloud2
 from skimage.data import stereo_motorcycle
+from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
 from ovmono3d_core.io.messages.detections import boxes_from_message, detections_from_message
 from ovmono3d_core.io.messages.geometry import nanoseconds, xyz
 from ovmono3d_core.io.messages.images import byte_array, decode_image
+from ovmono3d_core.io.messages.video import VIDEO_TYPES
 from ovmono3d_ros.harness import OPTICAL_FRAME
+from ovmono3d_ros.messages import LATCHED, message_type
 
 BASELINE, PRINCIPAL_POINT_GAP = 0.193001, 31.086  # Middlebury's calibration, as scikit-image gives it
 ENGINE, LOWEST_BOX = (330, 200, 470, 330), (620, 200, 690, 270)
@@ -218,3 +223,49 @@ def test_the_service_says_why_it_has_no_answer(rig):
     with rig.stream(5):
         response = rig.client.call(Detect, "detect", frame_id="nowhere", timeout=20.0)
     assert response.status == response.FAILED and "to 'nowhere'" in response.message
+
+
+def test_compressed_depth_is_used_and_a_wrong_unit_is_reported(rig, request):
+    publisher = rig.client.node.create_publisher(CompressedImage, "depth", 5)
+    request.addfinalizer(lambda: rig.client.node.destroy_publisher(publisher))
+    rig.set(sync_timeout=1.0, max_detections=1)
+    rig.client.until(publisher.get_subscription_count)
+    tenths = (true_depth(rig.camera)[::2, ::2] * 10_000).astype(np.uint16)
+    packed = byte_array(np.append(np.zeros(12, np.uint8), cv2.imencode(".png", tenths)[1]))
+
+    def frame():
+        header = rig.player.header()
+        publisher.publish(CompressedImage(header=header, format="16UC1; compressedDepth png", data=packed))
+        rig.client.pause(0.3)
+        return {"stamp": header.stamp}
+
+    rig.client.until(lambda: rig.answer(**frame()) and rig.has_said("set depth_unit"))
+    rig.client.until(lambda: any("set depth_unit" in status.message for status in rig.statuses))
+    rig.set(depth_unit=0.00013)
+    assert rig.range(**frame()) == pytest.approx(1.3 * true_center(rig.camera, *ENGINE)[2], rel=0.2)
+
+
+@pytest.mark.parametrize("type_name", ["sensor_msgs/msg/CompressedImage", *VIDEO_TYPES])
+def test_a_video_that_is_joined_between_key_frames(rig, type_name):
+    if (kind := message_type(type_name)) is None:
+        pytest.skip(f"{type_name} is not installed")
+    codec = av.CodecContext.create("libx264", "w")
+    codec.width, codec.height, codec.pix_fmt, codec.time_base = 740, 500, "yuv420p", Fraction(1, 10)
+    codec.options = {"preset": "ultrafast", "tune": "zerolatency", "x264-params": "keyint=4:scenecut=0"}
+    picture = np.ascontiguousarray(rig.rgb[:, :740])
+    packets = [bytes(codec.encode(av.VideoFrame.from_ndarray(picture, "rgb24"))[0]) for _ in range(8)]
+    rig.plug_in(kind=kind, qos=10, info_qos=LATCHED)
+    rig.player.infos.publish(rig.info())
+    rig.client.pause(0.5)
+
+    stamps = [Time(nanoseconds=rig.now() + number * 10**8).to_msg() for number in range(8)]
+    for stamp, packet in zip(stamps[2:], packets[2:], strict=True):
+        fields = {"data": array.array("B", packet), "encoding" if "FFMPEG" in type_name else "format": "h264"}
+        if "foxglove" in type_name:
+            rig.player.images.publish(kind(timestamp=stamp, frame_id=OPTICAL_FRAME, **fields))
+        else:
+            rig.player.images.publish(kind(header=Header(stamp=stamp, frame_id=OPTICAL_FRAME), **fields))
+    answer = rig.client.until(lambda: rig.answer_to(stamps[-1:]))
+    assert "motorcycle" in detections_from_message(answer).labels
+    assert not rig.answer_to(stamps[:4])
+    rig.says("video packets gave no picture")

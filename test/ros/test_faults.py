@@ -1,4 +1,5 @@
 import array
+import itertools
 from dataclasses import replace
 
 import cv2
@@ -7,12 +8,12 @@ import pytest
 import yaml
 from builtin_interfaces.msg import Time
 from ovmono3d.msg import Stats
-from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from rclpy.qos import qos_profile_sensor_data
 
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.geometry.intrinsics import check_intrinsics
 from ovmono3d_core.io.messages.geometry import nanoseconds
-
-LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+from ovmono3d_ros.messages import LATCHED
 
 
 def zoomed(camera, factor):
@@ -185,3 +186,34 @@ def test_prompts_change_20_times_a_second_and_no_box_is_stale(rig, listen):
         # Stats follow the detections under the same lock, so their time bounds that of publication.
         age = next(message.age for message in stats if message.header.stamp == answer.header.stamp)
         assert nanoseconds(answer.header.stamp) + age * 1e9 < replaced_at.get(label, np.inf)
+
+
+def stands(rig, text):
+    return rig.statuses and text in rig.statuses[-1].message
+
+
+def test_a_frozen_picture_and_a_frozen_stamp_are_reported_until_they_move(rig):
+    rig.set(prompts=[], input_timeout=0.6)
+    shifts, stamp = itertools.count(1), None
+
+    def play(until, moving):
+        def send():
+            rig.send(rig.image(np.roll(rig.rgb, next(shifts) if moving else 0)), stamp=stamp)
+
+        timer = rig.client.node.create_timer(0.1, send)
+        rig.client.until(until)
+        rig.client.node.destroy_timer(timer)
+
+    play(lambda: stands(rig, "The picture has not changed"), moving=False)
+    stamp = rig.player.header().stamp
+    play(lambda: stands(rig, "stamp has not advanced") and not stands(rig, "The picture"), moving=True)
+    assert "stamp has not advanced" in rig.log
+    stamp = None
+    play(lambda: not stands(rig, "stuck") and not stands(rig, "No image"), moving=True)
+
+
+def test_implausible_intrinsics_stand_in_the_diagnostics(rig):
+    camera = zoomed(rig.camera, 0.1)
+    warning = check_intrinsics(camera)
+    rig.send_until(lambda _: stands(rig, warning), info=rig.info(camera))
+    rig.send_until(lambda _: not stands(rig, warning))

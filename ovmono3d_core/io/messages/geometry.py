@@ -56,6 +56,18 @@ def pose_message(make: Make, position: Iterable[float], quaternion: Iterable[flo
     return make("geometry_msgs/msg/Pose", position=point_message(make, position), orientation=orientation)
 
 
+def transform_message(make: Make, header: Any, child: str, parent_from_child: np.ndarray) -> Any:
+    """A TransformStamped of a 4x4 pose. The header names the parent."""
+    turn = pose_message(
+        make, (0, 0, 0), Rotation.from_matrix(parent_from_child[:3, :3]).as_quat()
+    ).orientation
+    shift = vector_message(make, parent_from_child[:3, 3])
+    transform = make("geometry_msgs/msg/Transform", translation=shift, rotation=turn)
+    return make(
+        "geometry_msgs/msg/TransformStamped", header=header, child_frame_id=child, transform=transform
+    )
+
+
 def pose_messages(make: Make, found: Detections) -> list[Any]:
     quaternions = Rotation.from_matrix(found.rotations).as_quat().tolist() if len(found) else []
     return [pose_message(make, *pose) for pose in zip(found.centers.tolist(), quaternions, strict=True)]

@@ -11,7 +11,7 @@ from ovmono3d_core.io.messages.types import Make
 
 POINT_BUDGET = 100_000
 _FLOAT32 = 7
-_RING_RADIUS, _RING_POINTS = 20.0, 2048  # rays 2.5 cm apart at 8 m, so none of a costmap's cells is missed
+_RING_RADIUS, _RING_POINTS = 20.0, 4096  # enough rays to cross every 2.5 cm cell within 6 m
 
 
 def surface_points(found: Detections, spacing: float) -> np.ndarray:

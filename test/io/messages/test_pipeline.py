@@ -6,16 +6,20 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.ground import up_from_angles
 from ovmono3d_core.io.messages.camera_info import info_message
 from ovmono3d_core.io.messages.detections import detections_from_message
+from ovmono3d_core.io.messages.geometry import extrapolate
+from ovmono3d_core.io.messages.mapping import FramedMap, MapSettings
 from ovmono3d_core.io.messages.pipeline import CameraPipeline
 from ovmono3d_core.io.messages.types import make_stored as make
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, locate
 from ovmono3d_core.samples import demo_frame
 from ovmono3d_core.settings import CameraSettings
 from ovmono3d_core.stream import StreamSettings
+from ovmono3d_core.tracking import Tracks
 
 RGB, CAMERA = demo_frame()
 
@@ -109,3 +113,67 @@ def test_tracks_come_out_in_the_output_frame_and_2d_boxes_in_the_optical(detecto
         assert detections_from_message(message).centers == pytest.approx(expected.centers, abs=1e-3)
         assert result.detections_2d_message(make).header.frame_id == "lens"
     assert [track.id for track in tracked.tracks_message(make).tracks] == ["1"]
+
+
+def test_an_unknown_velocity_is_not_drawn(detector, header):
+    detector.configure(prompts=["motorcycle"], max_detections=1)
+    result = CameraPipeline(detector, StreamSettings())(header, RGB, view_in({}, header, track=True))
+    assert not result.tracks.velocity_known.any()
+    assert result.markers_message(make).markers[-1].text == "motorcycle #1"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_steady_motion_is_continued(seed):
+    turn, shift = np.random.default_rng(seed).normal(0, 0.1, (2, 3))
+
+    def at(time):
+        matrix = ROBOT["odom"].copy()
+        matrix[:3, :3] = Rotation.from_rotvec(time * turn).as_matrix() @ matrix[:3, :3]
+        matrix[:3, 3] += time * shift
+        return matrix
+
+    assert extrapolate(at(0), at(1), 0.7) == pytest.approx(at(1.7))
+
+
+class Mapper:
+    """A camera that stands still in odom and sees one chair."""
+
+    def __init__(self, header, **settings):
+        self.map, self.header, self.seconds = FramedMap(MapSettings(**settings)), header, 0.0
+
+    def look(self, map_from_odom=None):
+        def lookup(target, source):
+            if map_from_odom is None or (target, source) != ("map", "odom"):
+                raise InputError("not in TF")
+            return map_from_odom
+
+        view, small = view_in(ROBOT, self.header, track=True), np.eye(3)[None] * 1e-3
+        box = [[300, 200, 400, 350]], [[0, 0, 4]], [[0.5, 0.5, 0.9]], [np.linalg.inv(pose()[:3, :3])]
+        chair = Detections(["chair"], [0.9], *box, small, small).transformed(view.fixed_from_camera)
+        for _ in range(8):
+            self.seconds += 0.3
+            tracks = Tracks(chair, [1], np.zeros((1, 3)), small, seconds=self.seconds, source=1)
+            self.map.update(tracks, view, self.header.stamp, None, lookup)
+        return chair.centers
+
+
+def test_the_map_moves_to_the_map_frame_once_tf_has_it_and_a_saved_one_waits_for_its_own(header, tmp_path):
+    mapper, map_from_odom = Mapper(header, map_file=str(tmp_path / "map.json")), pose(5, optical=False)
+    in_odom = mapper.look()
+    assert mapper.map.map_message(make).header.frame_id == "odom"
+    assert mapper.map.remembered.objects.detections.centers == pytest.approx(in_odom, abs=0.01)
+    mapper.look(map_from_odom)
+    mapper.look()  # the last transform stands
+    message = mapper.map.map_message(make)
+    in_map = in_odom @ map_from_odom[:3, :3].T + map_from_odom[:3, 3]
+    assert message.header.frame_id == "map"
+    assert detections_from_message(message).centers == pytest.approx(in_map, abs=0.01)
+    mapper.map.save()
+
+    again = Mapper(header, map_file=str(tmp_path / "map.json"))
+    again.look()
+    assert "does not join 'odom' to the map's 'map'" in again.map.problem
+    again.look(map_from_odom)
+    assert (again.map.problem, again.map.remembered.objects.ids) == ("", mapper.map.remembered.objects.ids)
+    with pytest.raises(InputError, match="is in 'map', but map_frame is 'site'"):
+        Mapper(header, map_file=str(tmp_path / "map.json"), map_frame="site")

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
@@ -5,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from ovmono3d_core.detections import UNKNOWN_POSITION_VARIANCE, Detections
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.geometry.ground import level_axes, up_from_angles
 from ovmono3d_core.io.messages.detections import (
     detections_2d_message,
     detections_from_message,
@@ -13,7 +15,12 @@ from ovmono3d_core.io.messages.detections import (
 )
 from ovmono3d_core.io.messages.geometry import rotation_matrix, xyz
 from ovmono3d_core.io.messages.markers import markers_message
-from ovmono3d_core.io.messages.obstacles import POINT_BUDGET, obstacles_message, surface_points
+from ovmono3d_core.io.messages.obstacles import (
+    POINT_BUDGET,
+    clearing_message,
+    obstacles_message,
+    surface_points,
+)
 from ovmono3d_core.io.messages.types import make_stored, typestore
 
 # Computed from the .msg files of ros-perception/vision_msgs at tag 4.1.1. Each covers its nested types.
@@ -118,3 +125,16 @@ def test_huge_boxes_get_fewer_points():
     found.sizes[:] *= 300
     assert len(surface_points(found, 0.005)) < 2 * POINT_BUDGET
     assert surface_points(Detections.empty(), 0.05).shape == (0, 3)
+
+
+@pytest.mark.parametrize(("pitch", "roll"), [(0, 0), (30, 10), (90, 0)])
+def test_rays_to_the_clearing_ring_cross_every_cell_of_a_costmap(pitch, roll, header):
+    up = up_from_angles(pitch, roll)
+    ring = np.frombuffer(clearing_message(make_stored, header, up).data, "<f4").reshape(-1, 3) @ level_axes(
+        up
+    )
+    assert ring[:, 2] == pytest.approx(0, abs=1e-4)
+    cleared = np.zeros((801, 801), np.uint8)  # cells of 5 cm, which must be cleared out to 8 m
+    for end in (ring[:, :2] / 0.05 + 400).astype(int).tolist():
+        cv2.line(cleared, (400, 400), end, 1)
+    assert cleared[np.hypot(*(np.indices(cleared.shape) - 400)) < 160].all()
