@@ -93,6 +93,12 @@ class ObjectMap:
             self.store.free(np.arange(len(self.store.table)))
             self.revision += 1
 
+    def transform(self, new_from_old: np.ndarray) -> None:
+        """Move the whole map to another frame, given the rigid 4x4 transform."""
+        with self.lock:
+            self._move(np.asarray(_checked(new_from_old)), per_metre=None)
+            self._map_from_fixed = None
+
     def update(
         self,
         tracks: Tracks,
@@ -143,13 +149,15 @@ class ObjectMap:
         seen = store.observations(tracks, camera, origin, self._clock, self._odometer)
         near = store.near(origin, seen)
         rows = self._match(links, seen, near) if len(seen) else near[:0]
-        changed = store.absorb(rows, seen, tracks.velocity_known)
+        changed = store.absorb(rows, seen, tracks.velocity_known | tracks.measured)
 
         # Only what was looked for can be missed.
         table = store.table
-        unseen = near[table["remembered"][near] & ~np.isin(near, rows)]
+        unseen = near[table["remembered"][near] & ~store.mask(rows)[near]]
         if tracks.prompts:
-            unseen = unseen[np.isin(table["label"][unseen], list(map(store.code, tracks.prompts)))]
+            sought = np.zeros(len(store.labels) + 1, bool)
+            sought[list(map(store.code, tracks.prompts))] = True
+            unseen = unseen[sought[table["label"][unseen]]]
         missed = clear_views(table, unseen, camera, pose, tracks.detections, depth)
         table["missed"][missed] += min(source.clock - source.key_frame_clock, _LONGEST_MISS)
         gone = missed[table["missed"][missed] >= _FORGET_SECONDS]
@@ -159,11 +167,11 @@ class ObjectMap:
 
     def _match(self, links: list[Link], seen: np.ndarray, near: np.ndarray) -> np.ndarray:
         """The row of each observation's object, which may be a new one. The links are set to them."""
-        table, count = self.store.table, len(seen)
-        rows = np.array([link.row if self.store.holds(link.row, link.id) else -1 for link in links])
-        rows[np.setdiff1d(range(count), np.unique(rows, return_index=True)[1])] = -1
+        table = self.store.table
+        first = {link.row: link for link in reversed(links) if self.store.holds(link.row, link.id)}
+        rows = np.array([link.row if first.get(link.row) is link else -1 for link in links])
         linked = np.flatnonzero(rows >= 0)
-        pairs = association.candidate_pairs(seen, table, near)
+        pairs = association.candidate_pairs(seen, table, near[~self.store.mask(rows)[near]])
         observations, others = np.append(linked, pairs[0]), np.append(rows[linked], pairs[1])
         own, objects = seen[observations], table[others]
         squares, costs = association.distances(own, objects)
@@ -173,13 +181,13 @@ class ObjectMap:
         strays = linked[~fits[: len(linked)] & association.seen_by_others(own, objects)[: len(linked)]]
         for stray in strays:
             rows[stray], links[stray].id = -1, 0
-        fits &= ~np.isin(others, rows)
+        fits[: len(linked)] = False
         free = fits & (rows[observations] < 0)
         matched, matches = association.assign(observations[free], others[free], costs[free])
         rows[matched] = matches
 
         # Or it turns out to be one that is already known. Two that were seen together stay two.
-        if (doubled := fits & ~free & ~np.isin(others, matches)).any():
+        if (doubled := fits & ~free & ~self.store.mask(matches)[others]).any():
             mine, theirs = table[rows[observations[doubled]]], objects[doubled]
             doubled[doubled] = association.may_be_one(mine, theirs)
             for index, other in zip(
@@ -222,19 +230,23 @@ class ObjectMap:
             map_from_fixed is None and not jumps.unexplained(source, size, found)
         ):
             return
-        for other in self._sources.values():
-            other.pose = None if other.pose is None else correction @ other.pose
-        table = self.store.table
-        rows = np.flatnonzero(table["id"])
-        if len(rows):
-            objects = table[rows]
-            jumps.correct(objects, correction, size, self._odometer, self._odometer_at_jump)
-            table[rows] = objects
-            self._merge_overlapping(rows)
-        self._odometer_at_jump, self.revision = self._odometer, self.revision + 1
+        self._move(correction, jumps.fading(size, self._odometer - self._odometer_at_jump))
+        self._merge_overlapping(np.flatnonzero(self.store.table["id"]))
+        self._odometer_at_jump = self._odometer
+
+    def _move(self, correction: np.ndarray, per_metre: float | None) -> None:
+        for source in self._sources.values():
+            source.pose = None if source.pose is None else correction @ source.pose
+        if len(rows := np.flatnonzero(self.store.table["id"])):
+            objects = self.store.table[rows]
+            jumps.correct(objects, correction, self._odometer, per_metre)
+            self.store.table[rows] = objects
+        self.revision += 1
 
     def _merge_overlapping(self, rows: np.ndarray) -> None:
         """Drift may have made two objects of one, which a loop closure brings together."""
+        if len(rows) < 2:
+            return
         table = self.store.table
         apart = np.column_stack([table["center"][rows], 1e6 * table["label"][rows]])
         gaps, nearest = (column[:, 1] for column in KDTree(apart).query(apart, 2))

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ovmono3d_core.io.drawing import label_colour
 from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.object_map import MapObjects
 
@@ -14,7 +13,8 @@ _MOST_NUMBERED, _MOST_IN_LEGEND = 200, 20
 
 def write_map_picture(path: Path, objects: MapObjects, frame: str) -> None:
     """Draw each object's footprint and id on the frame's x and y axes, with a colour for each label."""
-    from matplotlib.collections import PolyCollection  # Matplotlib takes a second to load
+    from matplotlib import colormaps  # Matplotlib takes a second to load
+    from matplotlib.collections import PolyCollection
     from matplotlib.figure import Figure
 
     figure, found = Figure((9, 8), layout="constrained"), objects.detections
@@ -24,7 +24,7 @@ def write_map_picture(path: Path, objects: MapObjects, frame: str) -> None:
     ]
     labels, places, counts = np.unique(found.labels, return_inverse=True, return_counts=True)
     for rank, index in enumerate(np.argsort(-counts, kind="stable")):
-        colour = np.divide(label_colour(str(labels[index])), 255)
+        colour = np.array(colormaps["tab20"]((2 * rank + rank // 10) % 20)[:3])  # the ten strong ones first
         name = f" {_plain(labels[index]):.40} ({counts[index]})" if rank < _MOST_IN_LEGEND else None
         shapes = [footprints[row] for row in np.flatnonzero(places == index)]
         axes.add_collection(

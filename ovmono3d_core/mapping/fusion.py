@@ -11,7 +11,8 @@ from ovmono3d_core.mapping.association import GATE, center_slack
 from ovmono3d_core.mapping.table import drift_variances, isotropic, lengths, mahalanobis
 
 _SAME_SIDE = np.cos(np.radians(20))
-_AGEING = 10.0  # seconds in which a kept estimate's variance counts twice against a new one's
+_AGEING = 10.0  # seconds after which a kept estimate's variance counts twice against a new one's
+_AGREEMENT = 4.6  # chi-square of three degrees of freedom at 80%
 _BEARING_SLACK = 0.05  # of the longest side
 _NO_RANGE = 100.0  # the factor on a variance of range that is not to count
 
@@ -28,8 +29,14 @@ def add_views(views: np.ndarray, new: np.ndarray) -> None:
     same_side = (views["source"] == beside["source"]) & (cosines > _SAME_SIDE)
     place = np.arange(len(new)), np.where(views["source"] == 0, 2, cosines + 4 * same_side).argmax(axis=1)
     old, continued = views[place], same_side[place]
-    aged = _variances(old) * (1 + (new["clock"] - old["clock"]) / _AGEING)
-    kept = np.where(continued & (aged < _variances(new)), old, new)
+    aged = _variances(old) * (1 + np.minimum((new["clock"] - old["clock"]) / _AGEING, 1))
+    # A surer estimate is kept only while the new ones bear it out: they may be of a thing that it hid.
+    both = old["covariance"] + new["covariance"] + 1e-9 * np.eye(3)
+    stays = (
+        continued & (aged < _variances(new)) & (mahalanobis(old["center"] - new["center"], both) < _AGREEMENT)
+    )
+    kept = new.copy()
+    kept[stays] = old[stays]
     kept["direction"][continued] = old["direction"][continued]
     kept["reach"] = np.maximum(old["reach"] * continued, new["reach"])
     views[place] = kept

@@ -1,5 +1,7 @@
 """Jumps of the map's frame, as after a loop closure."""
 
+import math
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -18,8 +20,8 @@ _SAME_PICTURE = 0.8  # IoU of a 2D box with that of the frame before
 def jump_size(correction: np.ndarray, position: np.ndarray) -> float:
     """How far, in metres, a 4x4 correction moves the surroundings of a position."""
     turn = correction[:3, :3]
-    angle = np.arccos(np.clip((np.trace(turn) - 1) / 2, -1, 1))
-    return float(np.linalg.norm(turn @ position + correction[:3, 3] - position) + _LEVER * angle)
+    angle = math.acos(min(max((turn.trace() - 1) / 2, -1), 1))
+    return math.dist(turn @ position + correction[:3, 3], position) + _LEVER * angle
 
 
 def unexplained(source: Source, size: float, now: Detections) -> bool:
@@ -31,23 +33,29 @@ def unexplained(source: Source, size: float, now: Detections) -> bool:
     return bool((alike & (box_iou(now.boxes2d, before.boxes2d) > _SAME_PICTURE)).any(axis=1).mean() > 0.5)
 
 
-def correct(objects: np.ndarray, correction: np.ndarray, size: float, odometer: float, since: float) -> None:
-    """Move objects along with a correction of the camera's pose.
+def fading(size: float, travelled: float) -> float:
+    """The share of a correction that an estimate is spared for each metre that it lies back along the way.
 
-    The error grew along the way since the last jump. So what was seen just now takes the whole correction,
-    and what was seen at the start of that way takes none. What drift cannot explain, as when the robot is
-    told where it is, applies to all.
+    The error grew over the way `travelled` since the last jump. So what was seen just now takes the whole
+    correction, and what was seen at the start of that way takes none. What drift cannot explain, as when the
+    robot is told where it is, applies to all.
+    """
+    return min(1 / max(travelled, 1e-9), _FASTEST_DRIFT / size)
+
+
+def correct(objects: np.ndarray, correction: np.ndarray, odometer: float, per_metre: float | None) -> None:
+    """Move objects along with a correction of the camera's pose.
 
     Args:
         objects: Rows of the map's table.
         correction: 4x4, from the old coordinates to the new.
-        size: Its `jump_size`.
         odometer: The way travelled so far.
-        since: The odometer at the last jump.
+        per_metre: From `fading`; what was loaded from a file then stays. None moves everything wholly.
     """
     views = objects["views"]
-    per_metre = min(1 / max(odometer - since, 1e-9), _FASTEST_DRIFT / size)
-    shares = np.clip(1 - per_metre * (odometer - views["odometer"]), 0, 1) * (views["source"] != LOADED)
+    shares = np.ones(views.shape)
+    if per_metre is not None:
+        shares = np.clip(1 - per_metre * (odometer - views["odometer"]), 0, 1) * (views["source"] != LOADED)
     angles = shares.reshape(-1, 1) * Rotation.from_matrix(correction[:3, :3]).as_rotvec()
     turns = Rotation.from_rotvec(angles).as_matrix().reshape(*shares.shape, 3, 3)
     offsets = np.einsum("nkij,nkj->nki", turns, views["center"] - views["origin"])

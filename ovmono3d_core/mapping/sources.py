@@ -6,7 +6,7 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 
-_LONGEST_STEP = 10.0  # seconds; a longer gap is a pause or a change of clock
+_SHORTEST_STEP, _LONGEST_STEP = 0.001, 10.0  # seconds; beyond them stamps are frozen, paused or reset
 _LINK_SECONDS = 15.0  # longer than any track survives unseen
 
 
@@ -26,6 +26,7 @@ class Source:
     clock: float
     odometer: float
     key_frame_clock: float
+    pruned_at: float = 0.0
     seconds: float | None = None
     pose: np.ndarray | None = None  # map_from_camera
     step: np.ndarray = field(default_factory=lambda: np.eye(4))  # the camera's last move, in its own frame
@@ -34,11 +35,11 @@ class Source:
 
     def advance(self, seconds: float, pose: np.ndarray | None, found: Detections) -> None:
         if self.seconds is not None:
-            self.clock += min(max(seconds - self.seconds, 0), _LONGEST_STEP)
+            self.clock += min(max(seconds - self.seconds, _SHORTEST_STEP), _LONGEST_STEP)
         if self.pose is not None and pose is not None:
             self.step = np.linalg.solve(self.pose, pose)
             self.odometer += float(np.linalg.norm(self.step[:3, 3]))
         self.seconds, self.pose, self.found = seconds, pose, found
-        self.links = {
-            key: link for key, link in self.links.items() if link.clock > self.clock - _LINK_SECONDS
-        }
+        if self.clock - self.pruned_at > 1:
+            oldest, self.pruned_at = self.clock - _LINK_SECONDS, self.clock
+            self.links = {track: link for track, link in self.links.items() if link.clock > oldest}

@@ -8,7 +8,7 @@ from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, lengths, mahal
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.tracking import Tracks
 
-_CONFIRMING_HITS = 3
+_CONFIRMING_HITS = 2  # as for a stream's own tracks
 _MOVING = 11.3  # chi-square of a velocity, at 99%
 _CREEP = 0.05  # metres a second that are taken as an error of the poses
 _MOVER_SECONDS, _CANDIDATE_SECONDS = 2.0, 60.0  # how long an id is held for a thing that is not remembered
@@ -19,7 +19,7 @@ class Store:
     """`table` has the dtype `OBJECT`, and grows as needed. A row's label is an index into `labels`."""
 
     def __init__(self, max_objects: int) -> None:
-        self.max_objects, self.next_id = max_objects, 1
+        self.max_objects, self.next_id, self._expired_at = max_objects, 1, 0.0
         self.table = np.zeros(0, OBJECT)
         self.labels: list[str] = []
         self._codes: dict[str, int] = {}
@@ -38,6 +38,12 @@ class Store:
 
     def holds(self, row: int, number: int) -> bool:
         return row >= 0 and self.table["id"][row] == number
+
+    def mask(self, rows: np.ndarray) -> np.ndarray:
+        """True at these rows. A row of -1 is none."""
+        mask = np.zeros(len(self.table) + 1, bool)
+        mask[rows] = True
+        return mask
 
     def observations(
         self, tracks: Tracks, camera: Camera, origin: np.ndarray, clock: float, odometer: float
@@ -62,14 +68,22 @@ class Store:
     def near(self, origin: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """The rows that could be one of these observations, or be detected from here."""
         table, farthest = self.table, seen["views"]["reach"].max(initial=0)
-        ranges = lengths(table["center"] - origin)
-        return np.flatnonzero((ranges < 2 * np.maximum(table["reach"], farthest) + 2) & (table["id"] != 0))
+        limits = 2 * np.maximum(table["reach"], farthest) + 2
+        rows = np.flatnonzero(
+            np.abs(table["center"][:, 0] - origin[0]) < limits
+        )  # which spares most of the work
+        return rows[(lengths(table["center"][rows] - origin) < limits[rows]) & (table["id"][rows] != 0)]
 
-    def absorb(self, rows: np.ndarray, seen: np.ndarray, velocity_known: np.ndarray) -> bool:
-        """Update rows by an observation each. Returns whether any was or is now a remembered object."""
+    def absorb(self, rows: np.ndarray, seen: np.ndarray, judged: np.ndarray) -> bool:
+        """Update rows by an observation each. Returns whether any was or is now a remembered object.
+
+        `judged` is False where it is too early to tell whether the thing stands.
+        """
         if not len(rows):
             return False
-        old, view, moving = self.table[rows], seen["views"][:, 0].copy(), seen["speed"] > 0
+        old, view = self.table[rows], seen["views"][:, 0].copy()
+        # One test in a hundred fails by chance, so it takes two in a row to drop what is remembered.
+        moving = (seen["speed"] > 0) & ((old["speed"] > 0) | ~old["remembered"])
         known = old["views"]["source"].any(axis=1)
         seen["id"], seen["views"] = old["id"], old["views"]
         seen["views"]["source"][moving] = 0
@@ -79,7 +93,7 @@ class Store:
         seen["score"] += (old["score"] - seen["score"]) * (1 - 1 / np.clip(seen["hits"], 1, 10))
         seen["first_clock"][known] = old["first_clock"][known]
         seen["pixels"][known] = np.minimum(old["pixels"], seen["pixels"])[known]
-        confirmed = velocity_known & (seen["hits"] >= _CONFIRMING_HITS)
+        confirmed = judged & (seen["hits"] >= _CONFIRMING_HITS)
         seen["remembered"] = ~moving & (old["remembered"] | confirmed)
         held = seen["clock"] + np.where(moving, _MOVER_SECONDS, _CANDIDATE_SECONDS)
         seen["expires"] = np.where(seen["remembered"], np.inf, held)
@@ -107,7 +121,9 @@ class Store:
         table["expires"][rows] = clock + _CANDIDATE_SECONDS
 
     def expire(self, clock: float) -> None:
-        self.free(np.flatnonzero(self.table["expires"] < clock))
+        if clock - self._expired_at > 0.5:
+            self.free(np.flatnonzero(self.table["expires"] < clock))
+            self._expired_at = clock
 
     def free(self, rows: np.ndarray) -> None:
         self.table[rows] = _FREE

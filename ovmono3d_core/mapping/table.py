@@ -47,10 +47,9 @@ OBJECT = np.dtype(
     ]
 )
 
-_DRIFT_RATE, _LARGEST_DRIFT = (
-    0.01,
-    0.5,
-)  # a standard deviation: as a share of the way travelled, and in metres
+# The standard deviation of a pose's drift: as a share of the way travelled, and at most (metres).
+_DRIFT_RATE, _LARGEST_DRIFT = 0.01, 0.15
+_IDENTITY = np.eye(3)
 
 
 def drift_variances(travelled: np.ndarray) -> np.ndarray:
@@ -59,7 +58,7 @@ def drift_variances(travelled: np.ndarray) -> np.ndarray:
 
 
 def isotropic(deviations: np.ndarray) -> np.ndarray:
-    return np.square(deviations)[..., None, None] * np.eye(3)
+    return np.square(deviations)[..., None, None] * _IDENTITY
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Whether a camera has a clear view of an object's place, so that not finding it there means something."""
 
+import math
+
 import numpy as np
 
 from ovmono3d_core.detections import Detections
@@ -35,10 +37,8 @@ def clear_views(
     turn, origin = map_from_camera[:3, :3], map_from_camera[:3, 3]
     centers = (objects["center"][rows] - origin) @ turn
     ranges, longest = lengths(centers), objects["size"][rows].max(axis=1)
-    # A lens model may fold what is far outside the view back into the image.
-    widest = camera.rays(np.array([[0, 0], [camera.width, camera.height]]))[:, 2].min()
     large = _MARGIN * camera.K[0, 0] * longest / ranges >= objects["pixels"][rows]
-    ahead = large & (centers[:, 2] > widest * ranges)
+    ahead = large & (centers[:, 2] > _widest_cosine(camera) * ranges)
     if not ahead.any():
         return rows[:0]
     rows, centers, ranges, longest = rows[ahead], centers[ahead], ranges[ahead], longest[ahead]
@@ -65,6 +65,15 @@ def clear_views(
         hidden = valid & (measured < (cuboids[..., 2].min(axis=1) - deviations)[:, None])
         free = np.where(valid.mean(axis=1) > 0.5, hidden.sum(axis=1) < _MOST_HIDDEN * valid.sum(axis=1), free)
     return rows[uncovered & free]
+
+
+def _widest_cosine(camera: Camera) -> float:
+    """Of a ray in the image. A lens model may fold what is far outside the view back into the image."""
+    size, center = np.array([camera.width, camera.height]), camera.K[:2, 2]
+    corner = np.where(center > size / 2, 0, size)
+    if camera.distortion is not None:
+        return camera.rays(corner)[2]
+    return 1 / math.hypot(1, *(corner - center) / camera.K.diagonal()[:2])
 
 
 def _sample(depth: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -202,6 +202,24 @@ def test_objects_follow_a_jump_of_the_maps_frame(remembered, eye, told):
     assert places(remembered) == pytest.approx(expected, abs=0.1)
 
 
+def test_the_whole_map_moves_to_another_frame(remembered, eye):
+    ids, before = eye.watch(CHAIRS, looking()), remembered.objects.detections
+    remembered.transform(move := rigid(50, 20, 100))
+    for name in ("centers", "rotations", "covariances"):
+        assert getattr(remembered.objects.detections, name) == pytest.approx(
+            getattr(before.transformed(move), name)
+        )
+    assert eye.watch(CHAIRS, looking(), map_from_fixed=move) == remembered.objects.ids == ids
+
+
+def test_a_thing_that_a_removed_one_had_hidden_does_not_keep_its_ghost(remembered, eye):
+    eye.watch([("chair", 4, 0)], looking())
+    eye.watch([], looking(yaw_deg=180), 3)
+    eye.range_error = 0.07
+    eye.watch([("chair", 5, 0)], looking(), 3)
+    assert places(remembered) == pytest.approx(np.array([[5, 0]]), abs=0.05)
+
+
 def test_a_loop_closure_straightens_the_way_and_joins_what_drift_had_doubled(remembered, eye):
     things, corners_of_loop = [("chair", 4, 0), ("chair", 24, 20)], [(20, 0), (20, 20), (0, 20), (0, 0)]
     eye.watch(things, looking(), map_from_fixed=np.eye(4))
