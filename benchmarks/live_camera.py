@@ -2,9 +2,11 @@
 
 import json
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import rclpy
 from std_msgs.msg import Header
 from tf2_ros import TransformBroadcaster
 
@@ -17,6 +19,14 @@ from ovmono3d_ros.harness import Client, Player
 from ovmono3d_ros.messages import make
 
 PROMPTS = ["mug", "book", "chair", "television"]
+
+
+@cache
+def odometry() -> TransformBroadcaster:
+    """In a DDS participant of its own, as on a robot, so that it does not queue behind the images."""
+    context = rclpy.Context()
+    context.init(initialize_logging=False)
+    return TransformBroadcaster(rclpy.create_node("odometry", context=context))
 
 
 class Clip:
@@ -35,12 +45,12 @@ class LiveCamera:
 
     def __init__(self, client: Client, clip: Clip, name: str, rate: float, offset: float = 0.0) -> None:
         self._client, self._clip, self._name, self._rate = client, clip, name, rate
-        self._began, self._tf = time.monotonic() - offset, TransformBroadcaster(client.node)
+        self._began, self._tf = time.monotonic() - offset, odometry()
         self.sent = 0
         self.start()
 
     def start(self) -> None:
-        self.player = Player(self._client, topic=f"{self._name}/image_raw", frame=f"{self._name}_optical")
+        self.player = Player(self._client, topic=f"{self._name}/image_raw", frame=f"{self._name}/optical")
         self._timer = self._client.node.create_timer(1 / self._rate, self._send)
 
     def stop(self) -> None:
@@ -51,7 +61,10 @@ class LiveCamera:
         image, pose = self._clip.frames[int(30 * (time.monotonic() - self._began)) % len(self._clip.frames)]
         image.header = header = self.player.header()
         odom = Header(stamp=header.stamp, frame_id="odom")
-        self._tf.sendTransform(transform_message(make, odom, header.frame_id, pose))
+        level = np.eye(4)  # at the camera, as the clip gives gravity but not the floor
+        level[:3, :3] = pose[:3, :3].T
+        links = (odom, header.frame_id, pose), (header, f"{self._name}/base_footprint", level)
+        self._tf.sendTransform([transform_message(make, *link) for link in links])
         self.player.images.publish(image)
         self.player.infos.publish(info_message(make, header, self._clip.camera))
         self.sent += 1

@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--rate", type=float, default=30)
     arguments = parser.parse_intermixed_args()
-    settings = {"prompts": PROMPTS, "image_topic": "front/image_raw", "gravity_frame": "odom"}
+    settings = {"prompts": PROMPTS, "image_topic": "front/image_raw"}
     settings |= dict(setting.split("=", 1) for setting in arguments.settings)
 
     clip, arrivals = Clip(arguments.clip), []
@@ -60,6 +60,7 @@ def main() -> None:
     print(f"{sent:.1f} images, {answered:.1f} arrays and {key_frames:.1f} key frames a second")
     print(f"Age: median {np.median(ages):.0f} ms, 99th percentile {np.percentile(ages, 99):.0f} ms")
     print(f"{counts.mean():.1f} boxes an array; the node kept {cores:.2f} cores busy")
+    print(f"The node received {stats[-1].input_rate:.1f} a second, and had {stats[-1].faults} faults")
     print("Median ms:", ", ".join(f"{stage} {np.median(times):.1f}" for stage, times in stages.items()))
 
 

@@ -81,7 +81,7 @@ def main() -> int:
     clip, topics = Clip(arguments.clip), [f"{name}/image_raw" for name in NAMES]
 
     with private_ros(), TemporaryDirectory() as folder:
-        settings = {"prompts": PROMPTS, "gravity_frame": "odom", "map_file": f"{folder}/map.json"}
+        settings = {"prompts": PROMPTS, "map_file": f"{folder}/map.json"}
         with (
             NodeProcess("/four", settings | {"image_topic": topics}) as node,
             Client("/four", node) as client,
