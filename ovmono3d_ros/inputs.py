@@ -30,6 +30,7 @@ _IMAGE, _COMPRESSED, _INFO = (
 _KEPT = 15  # half a second of a camera's companions
 _PACKETS = dict.fromkeys((_COMPRESSED, *VIDEO_TYPES), 100)  # a video's decoder needs every one
 _SAME_EXPOSURE, _JUMP_BACK = 5_000_000, 10**9  # nanoseconds
+_RESTART_SECONDS = 0.1
 _LOSS_SECONDS = 5.0  # for which lost packets stay a warning
 
 
@@ -77,7 +78,7 @@ class Inputs:
         self.pairer: BoxPairer | None = None
         self.image_heard_at = time.monotonic()
 
-        self._video, self._lost_at = VideoDecoder(), -np.inf
+        self._video, self._lost_at, self._info_heard_at = VideoDecoder(), -np.inf, -np.inf
         self._arrived = Condition()
         self._infos, self._depths, self._depth_infos = Recent(), Recent(), Recent()
         self._driver: tuple[set[bytes], set[bytes]] = set(), set()
@@ -156,10 +157,12 @@ class Inputs:
         return self.image.publishers(), self._info.publishers()
 
     def _on_info(self, info: Any) -> None:
-        driver = self._drivers()
+        now, before = time.monotonic(), self._info_heard_at
+        # Asking the graph is slow, and a driver does not restart between two frames.
+        driver = self._driver if self._infos and now - before < _RESTART_SECONDS else self._drivers()
         with self._arrived:
             self._infos.add(info, self._kept)
-            self._driver = driver
+            self._driver, self._info_heard_at = driver, now
             self._arrived.notify()
 
     def _on_depth(self, depth: Any) -> None:

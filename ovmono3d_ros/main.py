@@ -12,6 +12,7 @@ from threading import Thread
 from typing import Any, NoReturn
 
 _CLEAN_UP_SECONDS = 1.2
+_SWITCH_SECONDS = 0.0005
 
 
 class _ToRosLog(logging.Handler):
@@ -100,6 +101,8 @@ def _run() -> int:
         return 1
     to_ros.logger = node.get_logger()
 
+    # Each NumPy or OpenCV call of a camera's thread may wait this long for the interpreter.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     executors = Executors(node, lambda trace: node.health.error("frame", f"A callback failed: {trace}"))
     with suppress(KeyboardInterrupt):
         node.work()
