@@ -7,14 +7,20 @@ if TYPE_CHECKING:
     from ovmono3d_core.detections import Detections
     from ovmono3d_core.detector import Detector
     from ovmono3d_core.geometry.camera import Camera, Distortion
+    from ovmono3d_core.object_map import ObjectMap
+    from ovmono3d_core.stream import Stream
+    from ovmono3d_core.tracking.tracks import Tracks
 
-__all__ = ["Camera", "Detections", "Detector", "Distortion"]
+__all__ = ["Camera", "Detections", "Detector", "Distortion", "ObjectMap", "Stream", "Tracks"]
 
 _HOMES = {
     "Camera": "geometry.camera",
     "Distortion": "geometry.camera",
     "Detections": "detections",
     "Detector": "detector",
+    "ObjectMap": "object_map",
+    "Stream": "stream",
+    "Tracks": "tracking.tracks",
 }
 
 

@@ -25,8 +25,8 @@ from ovmono3d_core.tracking.points import Points
 _CUT_SHARE = 0.25  # of the points; if no more are found again and the picture has changed, the scene has
 _CHANGED_SHARE = 0.5  # of a key frame's points; with fewer left, the view has changed
 _EARLIEST = 0.3  # of the interval: how soon after a key frame lost points may bring on the next
-_TRIANGULATION_INTERVAL = 0.09  # seconds
-_USUAL_PERIOD = 1 / 30
+_NEW_PARALLAX = np.radians(1.5)
+_USUAL_PERIOD, _SLOW_PERIOD = 1 / 30, 0.25  # seconds from frame to frame
 
 Stages = dict[str, float]
 
@@ -74,6 +74,7 @@ class Stream:
     def reset(self) -> None:
         """Forget every track, as when the fixed frame changes. Ids are never used twice."""
         self._last: Frame | None = None
+        self._scene: Frame | None = None  # the last frame that had points
         self._odometry: Odometry | None = None
         self._objects.tracker.reset()
         self._start_scene()
@@ -121,7 +122,7 @@ class Stream:
 
     def _start_scene(self) -> None:
         self._points = Points()
-        self._triangulated_at = -math.inf
+        self._triangulated: Frame | None = None
         self._start_search()
 
     def _start_search(self) -> None:
@@ -153,26 +154,27 @@ class Stream:
         self._searched, self._subject = settings, subject
 
         if pose is None:
-            return Frame(*to_gray(rgb), camera, seconds, None, 0.0)
+            return Frame(*to_gray(rgb), camera, seconds, None, np.zeros((2, 3)))
         if self._odometry is None:
             self._odometry = Odometry(pose)
         elif self._odometry.advance(pose, elapsed or 0.0):
             self._points.forget_views()
-        return Frame(*to_gray(rgb), camera, seconds, self._odometry.pose, self._odometry.turn_rate)
+        return Frame(*to_gray(rgb), camera, seconds, self._odometry.pose, self._odometry.rates)
 
     def _follow(self, frame: Frame) -> None:
         last, self._last, count = self._last, frame, len(self._points)
         if last is None:
             return
         flow = self._points.follow(last, frame)
-        if len(self._points) <= _CUT_SHARE * count and not frame.looks_like(last):
-            if (
-                frame.pose is None
-            ):  # with poses it may be a slow camera, whose objects are still where they were
-                self._objects.tracker.reset()
-            self._start_scene()
-        else:
+        self._scene = last if count else self._scene
+        if len(self._points) > _CUT_SHARE * count or frame.looks_like(last):
             self._has_changed |= self._objects.follow(flow, last, frame)
+            return
+        self._start_scene()
+        # Ids outlast a blank frame, and the large steps of a slow camera that knows its poses.
+        is_slow = frame.pose is not None and self._period >= _SLOW_PERIOD
+        if not (is_slow or frame.is_blank or (self._scene and frame.looks_like(self._scene))):
+            self._objects.tracker.reset()
 
     def _key_frame_is_due(self) -> bool:
         interval = self.settings.key_frame_interval
@@ -210,16 +212,22 @@ class Stream:
         (key_frame, result), self._pending = self._pending, None
         found, stages = result.result()
         boxes = to_rows(found)
-        flow = self._points.renew(key_frame, boxes["tight_boxes2d"], frame)
+        flow = self._points.renew(
+            key_frame, boxes["tight_boxes2d"], frame, self._objects.rows["box"]["tight_boxes2d"]
+        )
         if key_frame is not frame and len(boxes):
             follow(boxes, flow, key_frame, frame)
         self._objects.detect(boxes, frame, self._points.pixels, self._points.depths(frame))
-        self._triangulated_at = frame.seconds
+        self._triangulated = frame
         return stages
 
     def _triangulate(self, frame: Frame) -> None:
-        if len(self._objects.rows) and frame.seconds - self._triangulated_at >= _TRIANGULATION_INTERVAL:
-            self._triangulated_at = frame.seconds
+        """Between key frames, once the camera has moved enough to tell more."""
+        if self._triangulated is None or not len(self._objects.rows):
+            return
+        travel = lengths(frame.camera_from(self._triangulated)[:3, 3])
+        if travel > _NEW_PARALLAX * lengths(self._objects.rows["box"]["centers"]).mean():
+            self._triangulated = frame
             if (depths := self._points.depths(frame)) is not None:
                 self._objects.triangulate(frame, self._points.pixels, depths)
 

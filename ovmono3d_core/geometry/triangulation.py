@@ -8,22 +8,25 @@ behaved out to infinity. Errors of the poses are shared by all points, so they a
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 _STEPS = 3
+_TURN, _SHIFT = slice(0, 3), slice(3, 6)  # of a view's correction
 _WIDEST_COSINE = 0.1  # rays farther from the optical axis than this have no place on the image plane
 
 # What odometry is taken to be good to, as standard deviations.
-_STAMP_ERROR = 0.03  # seconds between a picture and its pose
+_STAMP_OFFSET, _STAMP_JITTER = 0.03, 0.01  # seconds between pictures and poses: for all, and for each
 _TURN_ERROR, _TURN_DRIFT = np.radians(0.1), np.radians(0.3)  # for each view; in a second
 _POSITION_ERROR, _STEP_ERROR = 0.002, 0.03  # metres for each view; of each step between views
 
 
 class Views(NamedTuple):
-    """M poses of a camera, oldest first."""
+    """M poses of a camera, oldest first, in the axes of the last."""
 
-    positions: np.ndarray  # Mx3 metres from the last view, in its axes
     seconds: np.ndarray
-    turn_rates: np.ndarray  # radians a second
+    positions: np.ndarray  # Mx3 metres from the last view
+    velocities: np.ndarray  # Mx3 metres a second
+    turn_rates: np.ndarray  # Mx3 radians a second
 
 
 class Depths(NamedTuple):
@@ -33,9 +36,7 @@ class Depths(NamedTuple):
     own_errors: np.ndarray  # its standard deviation from the point's own noise
     shared_errors: np.ndarray  # and from the poses, which does not average out over points
     misfits: np.ndarray  # the residual's root mean square over that of a usual point: large if it moves
-    wobbles: (
-        np.ndarray
-    )  # the parallax, in the same unit at an inverse depth of 1, that no steady motion fakes
+    wobbles: np.ndarray  # the parallax that no steady motion can fake, in residuals, at inverse depth 1
 
 
 def triangulate(rays: np.ndarray, views: Views, noise: float) -> Depths:
@@ -46,79 +47,84 @@ def triangulate(rays: np.ndarray, views: Views, noise: float) -> Depths:
         views: Where they were seen from.
         noise: The standard deviation of a direction, in radians.
     """
-    seen = rays[..., 2] > _WIDEST_COSINE
-    plane = np.where(seen[..., None], rays[..., :2] / np.where(seen, rays[..., 2], 1)[..., None], 0)
-    jacobians = _jacobians(plane) * seen[..., None, None]  # NxMx2x6: for a turn, then for a shift
-    counts = np.maximum(seen.sum(axis=1), 1)
-    prior, corrections = _prior_information(views), np.zeros((len(views.seconds), 6))
+    # Arrays are views x 2 x points, so that each product is one call to BLAS for each view.
+    rays = np.ascontiguousarray(rays.transpose(1, 2, 0))
+    seen = rays[:, 2:] > _WIDEST_COSINE
+    plane = np.where(seen, rays[:, :2] / np.where(seen, rays[:, 2:], 1), 0)
+    jacobians = _jacobians(plane, seen)
+    counts, corrections = np.maximum(seen.sum(axis=(0, 1)), 1), np.zeros((len(rays), 6))
 
     def centred(values: np.ndarray) -> np.ndarray:
-        return (values - values.sum(axis=1, keepdims=True) / counts[:, None, None]) * seen[..., None]
+        return (values - values.sum(axis=0) / counts) * seen
+
+    def applied(vectors: np.ndarray, columns: slice) -> np.ndarray:
+        return (vectors[:, None] @ jacobians[:, columns].reshape(len(rays), 3, -1)).reshape(plane.shape)
 
     for step in range(_STEPS + 1):
-        turned = centred(plane + np.einsum("nmcj,mj->nmc", jacobians[..., :3], corrections[:, :3]))
-        baselines = -centred(
-            np.einsum("nmcj,mj->nmc", jacobians[..., 3:], views.positions + corrections[:, 3:])
-        )
+        turned = centred(plane + applied(corrections[:, _TURN], _TURN))
+        baselines = -centred(applied(views.positions + corrections[:, _SHIFT], _SHIFT))
         spans = np.sqrt(_sums(baselines, baselines)) + 1e-12
         inverse = _sums(baselines, turned) / spans**2
-        errors = turned - inverse[:, None, None] * baselines
+        errors = turned - inverse * baselines
         residuals = np.sqrt(_sums(errors, errors) / np.maximum(2 * counts - 3, 1))
         usual = max(float(np.median(residuals[counts > 1])), noise) if (counts > 1).any() else noise
         if step == _STEPS:
             break
 
-        # Each point's own three unknowns are eliminated (the Schur complement), which leaves the poses'.
         weights = 1 / (usual * (1 + (residuals / usual) ** 2))  # Geman-McClure
-        slopes = jacobians * weights[:, None, None, None]
-        slopes[..., 3:] *= np.maximum(inverse, 0)[:, None, None, None]
-        along = np.einsum("nmc,nmcj->nmj", baselines / spans[:, None, None], slopes).reshape(len(rays), -1)
-        offsets = (slopes / np.sqrt(counts)[:, None, None, None]).swapaxes(1, 2).reshape(2 * len(rays), -1)
-        by_view = slopes.swapaxes(0, 1).reshape(len(corrections), -1, 6)
-        information = (
-            _block_diagonal(by_view.swapaxes(1, 2) @ by_view) - along.T @ along - offsets.T @ offsets
-        )
-        gradient = np.einsum("nmcj,nmc->mj", slopes, errors * weights[:, None, None])
-        covariance = np.linalg.inv(information[:-6, :-6] + prior)  # the last view is the reference
-        change = covariance @ (gradient[:-1].ravel() + prior @ corrections[:-1].ravel())
-        corrections[:-1] -= change.reshape(-1, 6)
-        sensitivities = along[:, :-6] / (weights * spans)[:, None]
+        slopes = jacobians[:-1] * np.repeat([weights, weights * inverse.clip(0)], 3, axis=0)[:, None]
+        by_view = slopes.reshape(len(slopes), 6, -1)
+        gradient = (by_view @ (errors[:-1] * weights).reshape(len(slopes), -1, 1)).ravel()
+        # Each point's own three unknowns are eliminated (the Schur complement), which leaves the poses'.
+        along = np.einsum("mjcn,mcn->mjn", slopes, baselines[:-1] / spans).reshape(len(gradient), -1)
+        offsets = (slopes / np.sqrt(counts)).reshape(len(gradient), -1)
+        information = block_diag(*by_view @ by_view.swapaxes(1, 2)) - along @ along.T - offsets @ offsets.T
+        prior = _prior_information(views, corrections)
+        covariance = np.linalg.inv(information + prior)
+        corrections[:-1] -= (covariance @ (gradient + prior @ corrections[:-1].ravel())).reshape(-1, 6)
 
-    times = centred(((views.seconds - views.seconds[-1]) * seen)[..., None])
-    steady = (baselines * times).sum(axis=1) ** 2 / ((times**2).sum(axis=1) + 1e-12)
+    sensitivities = along / (weights * spans)
+    times = centred((views.seconds - views.seconds[-1])[:, None, None] * seen)
+    steady = ((baselines * times).sum(axis=0) ** 2).sum(axis=0) / (_sums(times, times) + 1e-12)
     return Depths(
         inverse,
         # A tracked corner drifts, so more views of it do not average its error away.
         np.maximum(residuals, usual) * np.sqrt(counts / 2) / spans,
-        np.sqrt(np.maximum(((sensitivities @ covariance) * sensitivities).sum(axis=1), 0)),
+        np.sqrt(np.maximum((covariance @ sensitivities * sensitivities).sum(axis=0), 0)),
         np.where(counts > 1, residuals / usual, 0),
-        np.sqrt(np.maximum(spans**2 - steady.sum(axis=1), 0) / counts) / np.maximum(residuals, usual),
+        np.sqrt(np.maximum(spans**2 - steady, 0) / counts) / np.maximum(residuals, usual),
     )
 
 
 def _sums(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("nmc,nmc->n", a, b)
+    return np.einsum("mcn,mcn->n", a, b)
 
 
-def _jacobians(plane: np.ndarray) -> np.ndarray:
-    x, y = plane[..., 0], plane[..., 1]
-    one, zero = np.ones_like(x), np.zeros_like(x)
-    entries = [-x * y, 1 + x * x, -y, one, zero, -x, -1 - y * y, x * y, x, zero, one, -y]
-    return np.stack(entries, axis=-1).reshape(*x.shape, 2, 6)
+def _jacobians(plane: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Mx6x2xN: how each point moves in each view as that view turns, and as it shifts at inverse depth 1."""
+    x, y, one = plane[:, 0], plane[:, 1], seen[:, 0].astype(float)
+    zero = np.zeros_like(x)
+    entries = [-x * y, -one - y * y, one + x * x, x * y, -y, x, one, zero, zero, one, -x, -y]
+    return np.stack(entries, axis=1).reshape(len(plane), 6, 2, -1)
 
 
-def _block_diagonal(blocks: np.ndarray) -> np.ndarray:
-    return np.einsum("mn,mij->minj", np.eye(len(blocks)), blocks).reshape(6 * len(blocks), -1)
+def _prior_information(views: Views, corrections: np.ndarray) -> np.ndarray:
+    """Of the earlier views' turns and shifts against the last view.
 
-
-def _prior_information(views: Views) -> np.ndarray:
-    """Of the earlier views' turns and shifts against the last view: an error of each, and a random walk."""
+    Each view has an error of its own, the path drifts as a random walk, and all stamps share one offset.
+    A step that has needed large `corrections` is trusted less, so one slip does not scale the whole path.
+    """
     steps, gaps = np.linalg.norm(np.diff(views.positions, axis=0), axis=1), np.diff(views.seconds)
-    turns = _TURN_ERROR**2 + (_STAMP_ERROR * views.turn_rates) ** 2, _TURN_DRIFT**2 * gaps
-    shifts = np.full(len(views.seconds), _POSITION_ERROR**2), (_STEP_ERROR * steps) ** 2
-    information = np.zeros((6 * len(steps), 6 * len(steps)))
-    for axes, (own, walk) in zip(([1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]), (turns, shifts), strict=True):
+    slips = (np.diff(corrections[:, _SHIFT], axis=0) ** 2).mean(axis=1)
+    turn_rates = np.linalg.norm(views.turn_rates, axis=1)
+    turns = _TURN_ERROR**2 + (_STAMP_JITTER * turn_rates) ** 2, _TURN_DRIFT**2 * gaps
+    shifts = np.full(len(views.seconds), _POSITION_ERROR**2), np.maximum((_STEP_ERROR * steps) ** 2, slips)
+    relative = views.velocities - views.velocities[-1] - np.cross(views.turn_rates[-1], views.positions)
+    late = _STAMP_OFFSET * np.hstack([views.turn_rates - views.turn_rates[-1], relative])[:-1].ravel()
+    covariance = np.outer(late, late)
+    for first, (own, walk) in zip((0, 3), (turns, shifts), strict=True):
         walked = np.cumsum(walk[::-1])[::-1]
-        covariance = np.diag(own[:-1]) + own[-1] + np.minimum.outer(walked, walked)
-        information += np.kron(np.linalg.inv(covariance), np.diag(axes))
-    return information
+        block = np.diag(own[:-1]) + own[-1] + np.minimum.outer(walked, walked)
+        for axis in range(first, first + 3):
+            covariance[axis::6, axis::6] += block
+    return np.linalg.inv(covariance)

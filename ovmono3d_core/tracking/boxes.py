@@ -27,8 +27,6 @@ BOX = np.dtype(
         ("velocity", float, 3),  # in the fixed frame, but in the camera's axes
     ]
 )
-# A thing fills its cuboid like something between a box (0) and a ball (0.17). This is a cylinder's.
-_SURFACE_INSIDE = (1 - np.pi / 4) / 2
 _CONTAINED = 0.8
 
 
@@ -71,8 +69,8 @@ def own_points(boxes: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.nd
     return gathered(points_in(tight, pixels) & ~covered)
 
 
-def surface_ranges(boxes: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along NxK unit rays: the range at which each object's surface is expected, and the way through it.
+def crossings(boxes: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Along NxK unit rays: the range at which each enters its cuboid, and the length of its way through.
 
     A ray that misses the cuboid is given the range at which it passes it.
     """
@@ -82,5 +80,5 @@ def surface_ranges(boxes: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.
     enters, leaves = (middles - reaches).max(axis=2), (middles + reaches).min(axis=2)
     ways = np.maximum(leaves - enters, 0)
     ranges, radii = lengths(boxes["centers"])[:, None], lengths(boxes["sizes"])[:, None] / 2
-    surface = np.minimum(enters, (enters + leaves) / 2) + _SURFACE_INSIDE * ways
-    return surface.clip(np.maximum(ranges - radii, 0.1 * ranges), ranges + radii), ways
+    enters = np.minimum(enters, (enters + leaves) / 2)
+    return enters.clip(np.maximum(ranges - radii, 0.1 * ranges), ranges + radii), ways

@@ -6,11 +6,12 @@ import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.tracking.batches import dot, lengths, medians
-from ovmono3d_core.tracking.boxes import own_points, surface_ranges
+from ovmono3d_core.tracking.boxes import crossings, own_points
 from ovmono3d_core.tracking.frames import Frame
 from ovmono3d_core.tracking.points import PIXEL_NOISE, Flow
 
 FEWEST_POINTS = 3
+SURFACE_INSIDE = 0.25  # of the way through a cuboid: how deep in it the surface lies, on average
 _FASTEST_APPROACH = 0.5  # ranges a second, beyond what was predicted: a standard deviation
 _NEAREST = 0.02  # metres in front of the camera
 
@@ -36,7 +37,8 @@ def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
     # Predict the points, on the cuboid's surface, and the corners of the 2D boxes at their middle range.
     corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
     rays = last.camera.rays(np.concatenate([np.where(used[..., None], before[indices], 0), corners], axis=1))
-    ranges = surface_ranges(boxes, rays)[0]
+    enters, ways = crossings(boxes, rays)
+    ranges = enters + SURFACE_INSIDE * ways
     ranges[:, -4:] = ranges[:, -4:].mean(axis=1, keepdims=True)
     standing = boxes["centers"] @ turn.T + shift
     boxes["velocity"] = boxes["velocity"] @ turn.T

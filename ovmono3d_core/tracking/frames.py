@@ -24,13 +24,17 @@ class Frame(NamedTuple):
     camera: Camera
     seconds: float
     pose: np.ndarray | None  # fixed_from_camera
-    turn_rate: float  # radians a second
+    rates: np.ndarray  # 2x3: the camera's velocity and rate of turn, in its own axes
 
     def camera_from(self, earlier: "Frame") -> np.ndarray:
         """The 4x4 transform from an earlier frame's camera to this one's. With no poses, no motion."""
         if self.pose is None or earlier.pose is None:
             return np.eye(4)
         return rigid_inverse(self.pose) @ earlier.pose
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(self.gray.std() < _SENSOR_NOISE)
 
     def looks_like(self, other: "Frame") -> bool:
         """Whether both may show one scene, however blurred or differently exposed."""
@@ -70,8 +74,8 @@ class Odometry:
         self._elapsed = 0.0
 
     @property
-    def turn_rate(self) -> float:
-        return 0.0 if self._rates is None else float(np.linalg.norm(self._rates[1]))
+    def rates(self) -> np.ndarray:
+        return np.zeros((2, 3)) if self._rates is None else self._rates
 
     def advance(self, fixed_from_camera: np.ndarray, elapsed: float) -> bool:
         """Take in the next pose. Returns whether it jumped, in which case the last motion is continued."""

@@ -2,23 +2,23 @@
 
 import numpy as np
 
+from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_iou
 from ovmono3d_core.geometry.triangulation import Depths
 from ovmono3d_core.tracking import evidence, velocity
 from ovmono3d_core.tracking.association import best_pairs
 from ovmono3d_core.tracking.batches import lengths
-from ovmono3d_core.tracking.boxes import BOX, log_range_variances, own_points, rescale, to_detections, to_rows
+from ovmono3d_core.tracking.boxes import BOX, log_range_variances, own_points, rescale, to_detections
 from ovmono3d_core.tracking.following import follow
 from ovmono3d_core.tracking.frames import Frame, rigid_inverse
 from ovmono3d_core.tracking.points import Flow
-from ovmono3d_core.tracking.ranging import measure
+from ovmono3d_core.tracking.ranging import Ranges, measure
 from ovmono3d_core.tracking.tracker import Tracker
 
 _SAME_LABEL_IOU, _OTHER_LABEL_IOU = 0.3, 0.6
 _LEAST_IN_VIEW = 0.3  # of a 2D box
 _KEPT = 0.5  # of a followed box's bearing and size, against a new detection's
-_RANGE_DRIFT = 0.02  # what following adds to the standard deviation of a still object's log range in a second
-_MOVING_DRIFT = 0.1
+_RANGE_DRIFT = 0.1  # the error of a followed log range, once camera and object have moved by that range
 
 _OBJECT = np.dtype([("id", int), ("box", BOX), ("evidence", evidence.EVIDENCE), ("motion", velocity.MOTION)])
 
@@ -43,7 +43,8 @@ class Objects:
         boxes, elapsed = rows["box"], frame.seconds - last.seconds
         moves = follow(boxes, flow, last, frame)
         velocity.add_moves(rows["motion"], moves, last, frame)
-        drifts = np.where(boxes["still"], _RANGE_DRIFT, _MOVING_DRIFT) ** 2 * elapsed * boxes["measured"]
+        ways = elapsed * lengths(boxes["velocity"]) + lengths(frame.camera_from(last)[:3, 3])
+        drifts = _RANGE_DRIFT**2 * ways / lengths(boxes["centers"]) * boxes["measured"]
         rescale(boxes, np.zeros(len(rows)), log_range_variances(boxes) + drifts)
         lost = evidence.add_frame(rows["evidence"], moves.counts, elapsed)
 
@@ -51,14 +52,16 @@ class Objects:
         in_view = box_areas(tight.clip(0, limits)) / (box_areas(tight) + 1e-9)
         kept = (in_view > _LEAST_IN_VIEW) & (boxes["centers"][:, 2] > 0)
         self.rows = rows if kept.all() else rows[kept]
-        return bool((lost & (in_view == 1)).any())
+        return bool((lost & (in_view > 0.99)).any())
 
     def triangulate(self, frame: Frame, pixels: np.ndarray, depths: Depths) -> None:
         """Between key frames, take each measured range that is better than what is known."""
         boxes = self.rows["box"]
         ranges, known = measure(boxes, frame.camera, pixels, depths), log_range_variances(boxes)
         better = ranges.variances < known
-        shifts, variances = _fused(0.0, known, ranges.shifts, ranges.variances, boxes["measured"])
+        shifts, variances = np.where(
+            boxes["measured"], _merged(np.zeros(len(boxes)), known, *ranges[:2]), _fused(known, ranges)
+        )
         self._rescale(self.rows, np.where(better, shifts, 0), np.where(better, variances, known))
         boxes["measured"] |= better
         boxes["still"] = ranges.still
@@ -72,12 +75,14 @@ class Objects:
         tracks = tracks if frame.pose is None else tracks.transformed(rigid_inverse(frame.pose))
 
         new = np.zeros(len(found), _OBJECT)
-        new["id"], new["box"] = tracks.ids, _on_own_rays(to_rows(tracks.detections), found)
+        new["id"], new["box"] = tracks.ids, _reshaped(found, tracks.detections)
         rows, before = (new["id"][:, None] == old["id"]).nonzero()
         new["evidence"][rows], new["motion"][rows] = old["evidence"][before], old["motion"][before]
         velocity.set_from_boxes(new["motion"], tracks.velocities, tracks.velocity_covariances)
-        followed = ids[rows] > 0
-        self._place(new, rows[followed], old["box"][before[followed]], frame, pixels, depths)
+        known = evidence.is_followed(old["evidence"]) | old["box"]["measured"]
+        followed = (ids[rows] > 0) & known[before] & (old["box"]["labels"][before] == found["labels"][rows])
+        ranges = measure(new["box"], frame.camera, pixels, depths)
+        self._place(new, rows[followed], old["box"][before[followed]], ranges, frame)
         counts = own_points(new["box"], pixels)[1].sum(axis=1)
         evidence.add_detection(new["evidence"], new["box"]["scores"], counts, self._is_first)
 
@@ -102,32 +107,24 @@ class Objects:
         return found, ids
 
     def _place(
-        self,
-        new: np.ndarray,
-        rows: np.ndarray,
-        followed: np.ndarray,
-        frame: Frame,
-        pixels: np.ndarray,
-        depths: Depths | None,
+        self, new: np.ndarray, rows: np.ndarray, followed: np.ndarray, ranges: Ranges, frame: Frame
     ) -> None:
         """Fuse three ranges: the detector's, the triangulated one, and the one that `rows` had so far."""
-        boxes = new["box"]
-        measured = measure(boxes, frame.camera, pixels, depths)
+        boxes, own = new["box"], log_range_variances(new["box"])
         kept_shifts, kept = np.zeros(len(new)), np.full(len(new), np.inf)
         kept_shifts[rows] = np.log(lengths(followed["centers"]) / lengths(boxes["centers"][rows]))
-        kept[rows] = np.where(followed["measured"], log_range_variances(followed), np.inf)
-        learned = _fused(kept_shifts, kept, measured.shifts, measured.variances, correlated=True)
-        boxes["measured"], boxes["still"] = learned[1] < log_range_variances(boxes), measured.still
-        shifts, variances = _fused(0.0, log_range_variances(boxes), *learned, correlated=False)
+        kept[rows] = log_range_variances(followed)
+        shifts, variances = _merged(kept_shifts, kept, *_fused(own, ranges))
+        boxes["measured"], boxes["still"] = ranges.variances < own, ranges.still
+        boxes["measured"][rows] |= followed["measured"] & (kept < own)[rows]
         rescale(boxes, shifts, variances)
         velocity.rescale_boxes(new["motion"], shifts)
         velocity.rescale_moves(new["motion"], shifts - kept_shifts)
 
         # A detection's bearing and size jitter, and the points hold them steady.
         scales = np.exp(shifts - kept_shifts)[rows, None]
-        steady = _KEPT * (followed["labels"] == boxes["labels"][rows])[:, None]
         for name in ("centers", "sizes"):
-            boxes[name][rows] += steady * (scales * followed[name] - boxes[name][rows])
+            boxes[name][rows] += _KEPT * (scales * followed[name] - boxes[name][rows])
         boxes["velocity"] = velocity.estimate(new["motion"], boxes, frame)[0]
 
     @staticmethod
@@ -141,29 +138,28 @@ def _least_overlaps(old: np.ndarray, found: np.ndarray) -> np.ndarray:
     return np.where(old["labels"][:, None] == found["labels"], _SAME_LABEL_IOU, _OTHER_LABEL_IOU)
 
 
-def _on_own_rays(filtered: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """The tracker's cuboids, moved and scaled to fill the detections' place in the picture, which it lags."""
-    scales = (lengths(filtered["centers"]) / lengths(found["centers"]))[:, None]
-    volumes = found["sizes"].prod(axis=1) / filtered["sizes"].prod(axis=1)
-    filtered["centers"] = scales * found["centers"]
-    filtered["sizes"] *= scales * np.cbrt(volumes)[:, None]
-    filtered["covariances"] = scales[..., None] ** 2 * found["covariances"]
-    return filtered
+def _reshaped(found: np.ndarray, filtered: Detections) -> np.ndarray:
+    """The detections with their tracks' rotations and proportions."""
+    volumes = found["sizes"].prod(axis=1) / filtered.sizes.prod(axis=1)
+    found["sizes"], found["rotations"] = filtered.sizes * np.cbrt(volumes)[:, None], filtered.rotations
+    return found
 
 
-def _fused(
-    a: np.ndarray | float,
-    a_variances: np.ndarray,
-    b: np.ndarray,
-    b_variances: np.ndarray,
-    correlated: np.ndarray | bool,
+def _fused(own: np.ndarray, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
+    """The shifts and variances of ranges whose variances are `own`, after an independent measurement."""
+    # A range from looks has heavy tails (Student's t): it counts for less the more it is contradicted.
+    surprises = np.where(ranges.variances < own, ranges.shifts**2 / (own + ranges.variances), 0)
+    own = own * np.maximum((4 + surprises) / 5, 1)
+    gains = own / (own + ranges.variances)
+    return gains * ranges.shifts, (1 - gains) * own
+
+
+def _merged(
+    old: np.ndarray, old_variances: np.ndarray, new: np.ndarray, new_variances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean of two estimates, and its variance. An infinite variance is no estimate.
+    """Covariance intersection, since two estimates of one object's range share most of their error.
 
-    Where they are `correlated`, as two triangulations of one object are, this is covariance intersection.
+    The weights are squared, or a vague detection that comes again and again would wear a measurement down.
     """
-    a_information, b_information = 1 / a_variances, 1 / b_variances
-    total = a_information + b_information + 1e-300
-    share = b_information / total
-    shared = (1 - share) * a_information + share * b_information + 1e-300
-    return (1 - share) * a + share * b, 1 / np.where(correlated, shared, total)
+    shares = 1 / (1 + (new_variances / old_variances) ** 2)
+    return old + shares * (new - old), 1 / ((1 - shares) / old_variances + shares / new_variances)

@@ -15,7 +15,7 @@ _MOST_POINTS, _FEWEST_A_BOX = 1000, 6  # in all boxes together
 _GRID, _POINTS_A_CELL = np.array([8, 6]), 2  # over the whole picture, for the camera's own motion
 _INNER = 0.8  # of a box's sides; its rim is mostly background
 _SPACING, _WEAKEST_CORNER = 4, 0.002  # pixels; of the picture's strongest
-_WINDOW, _LEVELS = (15, 15), 3
+_WINDOW, _LEVELS = (11, 11), 4
 _UNTIL = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03
 _ROUND_TRIP = 0.7  # pixels by which the way back may miss
 
@@ -76,6 +76,9 @@ class Points:
 
     def follow(self, last: Frame, frame: Frame) -> Flow:
         """Move the points on by a frame, and drop those that are lost."""
+        if self._views and self._views[-1].pose is last.pose:  # its rates can now be taken about its own time
+            rates = (last.rates + frame.rates) / 2 if last.rates.any() else frame.rates
+            self._views[-1] = self._views[-1]._replace(rates=rates)
         before = self.pixels
         after, kept = _followed(last, frame, before, self._points["flow"])
         flow, self._points = Flow(before[kept], after[kept]), self._points[kept]
@@ -85,9 +88,10 @@ class Points:
     def mark_key_frame(self) -> None:
         self._points["key_pixel"], self._count_at_key_frame = self.pixels, len(self)
 
-    def renew(self, key_frame: Frame, boxes: np.ndarray, frame: Frame) -> Flow:
+    def renew(self, key_frame: Frame, boxes: np.ndarray, frame: Frame, followed: np.ndarray) -> Flow:
         """Find corners in a key frame's boxes and all over it, and bring them forward to the present frame.
 
+        The points in the `followed` boxes of the present frame stay, even if the key frame missed those.
         Returns the flow of all points from the one to the other.
         """
         old = self._points["key_pixel"]
@@ -97,6 +101,7 @@ class Points:
             spacing = _SPACING * key_frame.scale[0]
             fresh = fresh[KDTree(old).query(fresh, distance_upper_bound=spacing)[0] > spacing]
         wanted = _wanted(np.concatenate([old, fresh]), boxes, key_frame)
+        wanted[: len(old)] |= _wanted(self.pixels, followed, frame)
         kept, fresh = self._points[wanted[: len(old)]], fresh[wanted[len(old) :]]
 
         added = np.zeros(len(fresh), _POINT)
@@ -126,12 +131,13 @@ class Points:
         if frame.pose is None or not slots or not len(self):
             return None
         frames = [*(self._views[slot] for slot in slots), frame]
-        positions = np.array([frame.camera_from(view)[:3, 3] for view in frames])
-        if np.abs(positions).max() < _VIEW_METRES:
+        poses = np.array([frame.camera_from(view) for view in frames])
+        if np.abs(poses[:, :3, 3]).max() < _VIEW_METRES:
             return None
         earlier = self._points["rays"][:, slots] @ frame.pose[:3, :3]
         rays = np.concatenate([earlier, frame.camera.rays(self.pixels)[:, None]], axis=1)
-        views = Views(positions, *np.array([(view.seconds, view.turn_rate) for view in frames]).T)
+        rates = np.array([view.rates for view in frames]) @ poses[:, :3, :3].swapaxes(1, 2)
+        views = Views(np.array([view.seconds for view in frames]), poses[:, :3, 3], rates[:, 0], rates[:, 1])
         return triangulate(rays, views, PIXEL_NOISE * frame.scale[0] / frame.camera.K[0, 0])
 
     def _keep_view(self, frame: Frame) -> None:

@@ -6,18 +6,21 @@ Everything here is a shift of the log range, by which a cuboid is to be scaled a
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.triangulation import Depths
 from ovmono3d_core.tracking.batches import lengths, medians
-from ovmono3d_core.tracking.boxes import log_range_variances, own_points, surface_ranges
-from ovmono3d_core.tracking.following import FEWEST_POINTS
+from ovmono3d_core.tracking.boxes import crossings, log_range_variances, own_points
+from ovmono3d_core.tracking.following import FEWEST_POINTS, SURFACE_INSIDE
 from ovmono3d_core.tracking.points import gathered, points_in
 
 _LARGEST_MISFIT = 3.0  # a point that fits worse moves, or is where two outlines cross
 _LARGEST_ERROR = 0.25  # of a point's depth; with less parallax than that it says nothing
 _ODOMETRY_SCALE_ERROR = 0.02
-_SURFACE_ERROR = 0.15  # of the way through the cuboid: where in it a point lies, and the cuboid's own error
+_SHAPE_ERROR = 0.1  # of a cuboid's extent
+_STRAY_DENSITY = 0.1  # in log range, of points that are on something else
+_GRID = np.linspace(-3, 3, 19)
 _TILT_ERROR = np.radians(1)
 _STILL_ODDS = 4.0  # beforehand, for an object whose points fit a still one
 _MOVING_LOG_RANGE = 3.0  # over which steady motion along the camera's path may put an object
@@ -48,10 +51,13 @@ def measure(boxes: np.ndarray, camera: Camera, pixels: np.ndarray, depths: Depth
     priors = log_range_variances(boxes)
 
     indices, used = own_points(boxes, pixels)
-    surface, ways = surface_ranges(boxes, rays[indices])
-    depth_errors = _SURFACE_ERROR * (ways * used).sum(axis=1) / (surface * used + 1e-12).sum(axis=1)
-    shifts = np.log(ranges[indices] / surface)
-    own = _likeliest_layer(shifts, errors[:, indices], used & usable[indices], depth_errors, priors)
+    enters, ways = crossings(boxes, rays[indices])
+    extents = (ways * used).sum(axis=1) / (enters * used + 1e-12).sum(axis=1)
+    shifts, insides = np.log(ranges[indices] / enters), SURFACE_INSIDE * extents + 1e-4
+    own = _likeliest_layer(
+        shifts - insides[:, None], errors[:, indices], used & usable[indices], insides, priors
+    )
+    own = _touching(own, shifts, errors[:, indices], insides, _SHAPE_ERROR * extents)
     # Moving steadily along the camera's path looks just like standing still at another range. Only
     # the range that the object seems to have tells them apart, or a camera that does not move steadily.
     unfaked = medians((depths.wobbles * inverse)[indices], own.members) * np.abs(np.expm1(own.shifts))
@@ -89,7 +95,7 @@ def _support(
     indices, used = gathered(points_in(around, pixels, 1) & usable & bare & (heights < 0))
     tall = (np.abs(up @ boxes["rotations"]) * boxes["sizes"]).sum(axis=1)
     drops = np.maximum(tall / 2 - boxes["centers"] @ up, 1e-6)
-    base_errors = np.hypot(_SURFACE_ERROR * tall, _TILT_ERROR * lengths(boxes["centers"])) / drops
+    base_errors = np.hypot(_SHAPE_ERROR * tall, _TILT_ERROR * lengths(boxes["centers"])) / drops
     shifts = np.log(np.maximum(-heights[indices], 1e-9) / drops[:, None])
     layer = _likeliest_layer(shifts, errors[:, indices], used, base_errors, priors)
     level = (2 * layer.members.sum(axis=1) > used.sum(axis=1)) & (base_errors < _LARGEST_ERROR)
@@ -122,6 +128,27 @@ def _likeliest_layer(
     variance += model_errors**2 + _ODOMETRY_SCALE_ERROR**2
     enough = members.sum(axis=1) >= FEWEST_POINTS
     return _Layer((weights * shifts).sum(axis=1), np.where(enough, variance, np.inf), members)
+
+
+def _touching(
+    layer: _Layer, shifts: np.ndarray, errors: np.ndarray, insides: np.ndarray, shape_errors: np.ndarray
+) -> _Layer:
+    """A cuboid touches its object, so the nearest points say most: the others may lie deep inside it.
+
+    How deep is taken as exponential, with the means `insides`. The posterior is found on a grid.
+    """
+    measured = np.isfinite(layer.variances)
+    tried = layer.shifts[:, None] + _GRID * np.sqrt(np.where(measured, layer.variances, 0))[:, None]
+    noise, inside = np.hypot(errors[0], shape_errors[:, None]).clip(1e-3, 1)[:, None], insides[:, None, None]
+    depths = shifts[:, None] - tried[..., None]
+    log_densities = (noise / inside) ** 2 / 2 - depths / inside + log_ndtr(depths / noise - noise / inside)
+    log_densities = np.logaddexp(log_densities - np.log(inside), np.log(_STRAY_DENSITY))
+    log_weights = (log_densities * layer.members[:, None]).sum(axis=2)
+    weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
+    variances = layer.variances - insides**2 + insides**2 / np.maximum(layer.members.sum(axis=1), 1)
+    return _Layer(
+        (weights * tried).sum(axis=1) / weights.sum(axis=1), variances + shape_errors**2, layer.members
+    )
 
 
 def _credibility(layer: _Layer, priors: np.ndarray, log_odds: np.ndarray | float) -> np.ndarray:
