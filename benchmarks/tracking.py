@@ -1,6 +1,6 @@
 """Score `Detector.stream` on a KITTI raw drive, and on a hand-held video with poses and depth.
 
-Usage: python benchmarks/tracking.py [--drive DRIVE] [--video video.json] [detector and stream options]
+Usage: python benchmarks/tracking.py [--drive DRIVE] [--video video.json [--time]] [options]
 
 Identity scores need TrackEval: `pip install --no-deps trackeval` (its own requirements would add a second
 OpenCV).
@@ -25,6 +25,8 @@ from scipy.optimize import linear_sum_assignment
 
 from ovmono3d_core import Camera, Detections, Detector
 from ovmono3d_core.cli.options import add_settings, read_settings
+from ovmono3d_core.evaluation.speed import video
+from ovmono3d_core.evaluation.speed.yolo import yolo_peers
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.datasets.kitti_raw import DriveFrame, find_drive, read_kitti_raw
 from ovmono3d_core.io.images import read_depth, read_rgb
@@ -203,6 +205,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--drive", type=Path)
     parser.add_argument("--video", type=Path)
+    parser.add_argument("--time", action="store_true", help="time the video against YOLOE-S instead")
     add_settings(parser, DetectorSettings, "detector", ("lifter", "weights"))
     add_settings(parser, StreamSettings, "stream")
     arguments = parser.parse_args()
@@ -215,7 +218,14 @@ def main() -> None:
         )
     if arguments.video:
         detector.prompts = VIDEO_PROMPTS
-        score_video(read_video_frames(arguments.video), detector, settings)
+        frames = read_video_frames(arguments.video)
+        if arguments.time:
+            clip = [video.VideoFrame(*frame[:4]) for frame in frames]
+            video.report(
+                video.time_video(detector.stream(**dict(settings)), yolo_peers(detector.settings), clip)
+            )
+        else:
+            score_video(frames, detector, settings)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,14 @@ from ovmono3d_core.cli import options
 from ovmono3d_core.cli.doctor import is_importable
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.evaluation.speed import video
 from ovmono3d_core.evaluation.speed.child import measure_in_child
 from ovmono3d_core.evaluation.speed.turns import WHOLE, Peer, Turns, take_turns
 from ovmono3d_core.evaluation.speed.warm_start import measure_warm_start
+from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.settings import DetectorSettings
+
+_CLIP_FRAMES_A_TURN = 10  # as long as one key frame lasts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--paper", action="store_true", help="also time the paper's LIFT backbone, which is slow"
+    )
+    parser.add_argument(
+        "--yolo",
+        action="store_true",
+        help="also time YOLOE-S. The first time, this downloads ultralytics (AGPL) to export it, and then "
+        "deletes it; after that it is always timed",
     )
     parser.add_argument("--no-peers", action="store_true", help="time only the detector; needs no torch")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
@@ -44,7 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
         settings = settings.replace(score_threshold=0, max_detections=arguments.objects)
     detector = Detector(**dict(settings))
     warm_start, megabytes = measure_warm_start(settings)
-    turns = take_turns(detector, _peers(settings, arguments), arguments.frames)
+    yolo = _yolo_peers(settings, arguments)
+    turns = take_turns(detector, [*yolo, *_peers(settings, arguments)], arguments.frames)
 
     print(
         f"{arguments.frames} frames of 640x480, {len(settings.prompts)} prompts, "
@@ -53,6 +64,11 @@ def run(arguments: argparse.Namespace) -> None:
     figures = {"format": 1, "times": _report_times(turns), "networks": _report_networks(turns, settings)}
     print(f"Outside those networks: {turns.outside_share:.1%} of the frame.")
     print(f"Warm start to first result: {warm_start:.1f} s. Peak resident memory: {megabytes:.0f} MB.")
+    print()
+    clip = list(video.bundled_clip(_CLIP_FRAMES_A_TURN * arguments.frames))
+    figures["video"] = video.report(video.time_video(detector.stream(), yolo, clip))
+    if not (yolo or arguments.no_peers):
+        print("Pass --yolo to compare with the fastest peer, YOLOE-S.")
     node = _node_overhead(settings, arguments.frames)
     for transport, milliseconds in node.items():
         print(f"The ROS node adds {milliseconds:.1f} ms from image to message, with {transport}.")
@@ -64,7 +80,15 @@ def run(arguments: argparse.Namespace) -> None:
             "warm_start_s": warm_start,
             "resident_mb": megabytes,
         }
-        arguments.json.write_text(json.dumps(figures | {"node_adds_ms": node}, indent=1))
+        write_file(arguments.json, json.dumps(figures | {"node_adds_ms": node}, indent=1))
+
+
+def _yolo_peers(settings: DetectorSettings, arguments: argparse.Namespace) -> list[Peer]:
+    if arguments.no_peers:
+        return []
+    from ovmono3d_core.evaluation.speed import yolo
+
+    return yolo.yolo_peers(settings) if arguments.yolo or yolo.is_exported(settings) else []
 
 
 def _peers(settings: DetectorSettings, arguments: argparse.Namespace) -> list[Peer]:

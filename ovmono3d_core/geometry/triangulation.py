@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-_STEPS = 3
+_STEPS = 4
 _TURN, _SHIFT = slice(0, 3), slice(3, 6)  # of a view's correction
 _WIDEST_COSINE = 0.1  # rays farther from the optical axis than this have no place on the image plane
 

@@ -3,6 +3,7 @@
 import pytest
 
 from ovmono3d_core import samples
+from ovmono3d_core.evaluation.speed import video
 from ovmono3d_core.evaluation.speed.floors import frame_operations
 from ovmono3d_core.evaluation.speed.turns import FLAT, WHOLE, Peer, take_turns
 
@@ -12,8 +13,8 @@ def test_the_floor_counts_the_detectors_products(detector):
         pytest.skip("floors are for the CPU")
     tokens, width = 24 * 14 + 1, 768  # of 1280x720
     layer = tokens * 12 * width**2 + 2 * tokens**2 * width
-    ends = (tokens - 1) * width * (3 * 32**2 + 2 * width + 4 + 2 + 512)
-    counted = frame_operations(detector._models.finder.folder, (1280, 720), 1, 5)
+    ends = (tokens - 1) * width * (3 * 32**2 + 2 * width + 4)
+    counted = frame_operations(detector.models.detector2d.folder, (1280, 720), 1, 5)
     assert counted == 2 * (12 * layer + ends)
 
 
@@ -27,4 +28,11 @@ def test_each_contender_gets_its_turns_and_the_networks_are_part_of_the_frame(de
         "slow": 1,
     }
     assert turns.objects == [10, 10] and 0 < turns.outside_share < 1
-    assert detector._models.finder.folder in turns.inside
+    assert detector.models.detector2d.folder in turns.inside
+
+
+def test_the_bundled_clip_is_followed_between_key_frames_and_a_peer_sees_all_of_it(detector):
+    detector.prompts, seen = "motorcycle", []
+    times = video.time_video(detector.stream(), [Peer("peer", seen.append)], list(video.bundled_clip(12)))
+    assert times.key_frames == 2 and times.objects >= 1 and len(seen) == 13
+    assert video.report(times)[video.STREAM]["ratio"] == 1

@@ -1,4 +1,4 @@
-"""What we are measured against: two ways of running OWL-ViT for 2D boxes only, and the paper's backbone."""
+"""Slower peers: two ways of running OWL-ViT for 2D boxes only, and the paper's backbone."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from transformers import Dinov2Config, Dinov2Model, OwlViTProcessor, logging
 
-from ovmono3d_core.engines.openvino_models import core, ov
+from ovmono3d_core.engines.openvino.library import core, ov
 from ovmono3d_core.evaluation.speed.turns import Peer
 from ovmono3d_core.networks import owlvit
 
@@ -31,7 +31,7 @@ class _UnchangedImageSide(torch.nn.Module):
 
 
 def peers(folder: Path, prompts: Sequence[str]) -> list[Peer]:
-    """The fastest peer, then the stock baseline."""
+    """OWL-ViT compiled, then as it comes."""
     model, processor = owlvit.load(folder), OwlViTProcessor.from_pretrained(folder, local_files_only=True)
     return [_compiled(model, processor, prompts), _stock(model, processor, prompts)]
 
@@ -62,7 +62,7 @@ def _compiled(model: Any, processor: Any, prompts: Sequence[str]) -> Peer:
         return boxes[scores.max(axis=-1) > _THRESHOLD]
 
     precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-    return Peer(f"Fastest CPU peer: OWL-ViT's image side on OpenVINO {precision}, 2D only", find)
+    return Peer(f"OWL-ViT's image side on OpenVINO {precision}, 2D only", find)
 
 
 def _stock(model: Any, processor: Any, prompts: Sequence[str]) -> Peer:

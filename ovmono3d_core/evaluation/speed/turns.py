@@ -16,7 +16,7 @@ from ovmono3d_core.engines import usage
 from ovmono3d_core.geometry.camera import Camera
 
 WHOLE, FLAT = "ovmono3d, picture to 3D boxes", "ovmono3d, its 2D boxes only"
-_REST_SECONDS = 0.05  # lets the last contender's spinning threads go to sleep
+REST_SECONDS = 0.05  # lets the last contender's spinning threads go to sleep
 
 
 class Peer(NamedTuple):
@@ -61,6 +61,6 @@ def take_turns(
 
 
 def _timed(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
-    time.sleep(_REST_SECONDS)
+    time.sleep(REST_SECONDS)
     started = time.perf_counter()
     return function(*arguments), time.perf_counter() - started
