@@ -16,7 +16,10 @@ from ovmono3d_core.evaluation.speed.turns import Peer
 from ovmono3d_core.settings import DetectorSettings
 
 # Without their own requirements, which would bring a second torch and a second OpenCV.
-_PACKAGES = "ultralytics==8.4.190 torchvision nncf==3.5.0 joblib psutil pydot requests rich scikit-learn threadpoolctl"
+_PACKAGES = (
+    "ultralytics==8.4.190 torchvision nncf==3.5.0 joblib psutil pydot requests rich scikit-learn "
+    "threadpoolctl"
+)
 _SIZE = 640, 480
 
 
