@@ -189,13 +189,13 @@ def last_labels(answers):
 @pytest.mark.usefixtures("_shared_rig")
 def test_ros2_launch_and_ros2_param_set(tmp_path):
     example = Path(__file__).parents[2] / "config/example.yaml"
-    arguments = {"prompts": "motorcycle, no, Stühle", "camera_height": "1", "params_file": example}
+    arguments = {"prompts": "motorcycle, no, Stühle, pallet", "camera_height": "1", "params_file": example}
     arguments |= {"threads": "1", "max_rate": "2.0", "max_range": "15", "autostart": "true"}
     with launched(tmp_path, "launched", **arguments) as (client, answers):
         client.until(lambda: "motorcycle" in last_labels(answers), 90)
         names = ["prompts", "camera_height", "sizes"]
         prompts, height, sizes = client.call(GetParameters, "get_parameters", names=names).values
-        assert prompts.string_array_value == ["motorcycle", "no", "Stühle"]
+        assert prompts.string_array_value == ["motorcycle", "no", "Stühle", "pallet"]
         assert (height.double_value, sizes.string_array_value) == (1, ["pallet=1.2,0.8,0.144"])
         names = ["threads", "max_rate", "max_range"]
         threads, rate, farthest = client.call(GetParameters, "get_parameters", names=names).values
