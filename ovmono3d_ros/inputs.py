@@ -22,7 +22,7 @@ from ovmono3d_ros.health import Health
 from ovmono3d_ros.recent import Recent
 from ovmono3d_ros.settings import Config, NodeSettings
 from ovmono3d_ros.subscription import MatchedSubscription
-from ovmono3d_ros.transforms import Transforms
+from ovmono3d_ros.transforms import LateTransformError, Transforms
 
 _IMAGE, _COMPRESSED, _INFO = (
     f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
@@ -109,10 +109,19 @@ class Inputs:
         info, rgb = self._info_for(frame, config), decode_image(frame.image, config.camera.bit_depth)
         frame_id, (height, width) = frame.image.header.frame_id, rgb.shape[:2]
         lookup = partial(self._transforms.lookup, stamp=frame.stamp, timeout=config.node.tf_timeout)
-        estimate = partial(self._transforms.estimate, stamp=frame.stamp)
+        late = []
+
+        def estimate(target: str, source: str) -> np.ndarray:
+            try:
+                return self._transforms.estimate(target, source, frame.stamp)
+            except LateTransformError as error:
+                late.append(str(error))
+                raise
+
         view = locate(
             self.image.topic, frame_id, width, height, info, config.camera, config.frames, lookup, estimate
         )
+        self._health.warn("late TF", "; ".join(late))
         message, why_not = self._depth_for(frame, config.node)
         self._health.warn("depth", why_not and f"Going on without depth: {why_not}")
         if message is None:

@@ -103,7 +103,7 @@ def _run() -> int:
 
     # Each NumPy or OpenCV call of a camera's thread may wait this long for the interpreter.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    executors = Executors(node, lambda trace: node.health.error("frame", f"A callback failed: {trace}"))
+    executors = Executors(node, lambda trace: node.health.error("callback", f"A callback failed: {trace}"))
     with suppress(KeyboardInterrupt):
         node.work()
     is_idle = executors.stop()

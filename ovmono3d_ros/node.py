@@ -44,7 +44,6 @@ class DetectorNode(LifecycleNode):
         self._map = MapServer(self, self._config, self._transforms, self.health)
         self._detector: Detector | None = None
         self._first_settings = self._config.detector
-        self._pipelines: dict[str, CameraPipeline] = {}
         self._workers: dict[str, CameraWorker] = {}
         self._networks = ThreadPoolExecutor(1)  # first come, first served, so the cameras take turns
         self._configuring = RLock()  # held while the detector takes new settings, which can be slow
@@ -94,9 +93,12 @@ class DetectorNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        assert self._detector is not None
+        executor = self._networks if self._config.node.background_key_frames else None
         with self._watching:
             for name, config in self._config.cameras.items():
-                parts = self._pipelines[name], self._networks, self._transforms, self._outputs[name]
+                pipeline = CameraPipeline(self._detector, None, executor, self._map.map)
+                parts = pipeline, self._networks, self._transforms, self._outputs[name]
                 self._workers[name] = CameraWorker(self, config, *parts)
             self._watch()
             topics = "; ".join(worker.describe() for worker in self._workers.values())
@@ -145,19 +147,15 @@ class DetectorNode(LifecycleNode):
         with self._configuring:
             _reconfigure(detector, self._config.detector)  # parameters may have changed since
             self._detector = detector
-        executor = self._networks if self._config.node.background_key_frames else None
-        self._pipelines = {
-            name: CameraPipeline(detector, None, executor, self._map.map) for name in self._outputs
-        }
         self._show_engine(detector.backend, detector.precision)
         self.health.warn("detector", "; ".join(detector.warnings))
         self.get_logger().info(f"Loaded: {detector.backend}, {detector.precision}")
 
     def _unload(self) -> None:
         with self._configuring:
-            detector, self._detector, self._pipelines = self._detector, None, {}
+            detector, self._detector = self._detector, None
         if detector is not None:
-            self._networks.submit(detector.close).result()  # after the last key frame
+            detector.close()
             self._show_engine("", "")
             gc.collect()
 
@@ -194,6 +192,7 @@ class DetectorNode(LifecycleNode):
         message = DiagnosticArray(status=[health.status(self._state()) for health in self._healths()])
         message.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(message)
+        self.health.clear("callback")
         # Each wake of the executor takes a millisecond from the frame in hand.
         if all(outputs.health.is_flowing() for outputs in self._outputs.values()):
             self._close_watch.cancel()

@@ -20,6 +20,10 @@ _LONGEST_GUESS, _SHORTEST_SPAN = 500_000_000, 50_000_000  # nanoseconds
 _REST_SECONDS = 3.0
 
 
+class LateTransformError(InputError):
+    """TF has the frames, but is far behind the images."""
+
+
 @cache
 def _tf2() -> Any:
     try:
@@ -80,10 +84,12 @@ class Transforms:
         lag, now = stamp - newest_at, time.monotonic()
         if not newest_at:  # static
             return newest
-        if lag > _LONGEST_GUESS or stamp <= 0:
+        if stamp <= 0:
+            raise InputError("the image has no stamp")
+        if lag > _LONGEST_GUESS:
             self._late_at[target, source] = now
         if now - self._late_at.get((target, source), -math.inf) < _REST_SECONDS:
-            raise InputError(f"TF from {source!r} to {target!r} is late")
+            raise LateTransformError(f"Going on without {target!r}: its TF is over 0.5 s behind the images")
         if lag <= 0:
             return self._find(target, source, stamp)[0]
         span = max(lag, _SHORTEST_SPAN)

@@ -148,6 +148,7 @@ def test_sigint_during_a_build(start, tmp_path, autostart):
     if not autostart:
         rig.client.ask(ChangeState, "change_state", transition=Transition(label="configure"))
     rig.says("done once, then cached", 60)
+    rig.client.until(lambda: any(status.message == "configuring" for status in rig.statuses))
     rig.client.until(psutil.Process(rig.node.process.pid).children)
     stops_cleanly(rig.node)
     assert not list(tmp_path.glob("**/*.partial"))

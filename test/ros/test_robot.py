@@ -134,7 +134,7 @@ def test_a_camera_that_stops_or_fails_leaves_the_other_alone(robot):
     robot.client.until(lambda: robot.next_boxes("front")[0].id == robot.next_boxes("left")[0].id)
 
 
-def test_old_prompts_diagnostics_and_services_go_on_while_new_prompts_are_encoded(robot):
+def test_old_prompts_and_services_go_on_while_new_prompts_are_encoded(robot):
     prompts = ["motorcycle", *(f"part {time.time_ns() % 10**6} {number}" for number in range(25))]
     parameter = Parameter("prompts", value=prompts).to_parameter_msg()
     robot.client.call(GetParameters, "get_parameters", names=["prompts"])

@@ -139,8 +139,9 @@ class FramedMap:
             with suppress(InputError):
                 map_from_fixed = np.eye(4) if frame == fixed else lookup(frame, fixed)
                 if frame != self.frame:
-                    log.info("Remembering objects in %r", frame)
-                    self.remembered.clear()
+                    if self._has_frame:
+                        self.remembered.transform(lookup(frame, self.frame))
                     self.frame, self._map_from = frame, {}
+                    log.info("Remembering objects in %r", frame)
                 self._map_from[fixed], self._has_frame = map_from_fixed, True
                 return

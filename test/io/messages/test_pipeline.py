@@ -162,7 +162,9 @@ def test_the_map_moves_to_the_map_frame_once_tf_has_it_and_a_saved_one_waits_for
     in_odom = mapper.look()
     assert mapper.map.map_message(make).header.frame_id == "odom"
     assert mapper.map.remembered.objects.detections.centers == pytest.approx(in_odom, abs=0.01)
+    first_ids = mapper.map.remembered.objects.ids
     mapper.look(map_from_odom)
+    assert mapper.map.remembered.objects.ids == first_ids
     mapper.look()  # the last transform stands
     message = mapper.map.map_message(make)
     in_map = in_odom @ map_from_odom[:3, :3].T + map_from_odom[:3, 3]
