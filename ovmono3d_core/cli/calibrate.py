@@ -1,6 +1,7 @@
 """`ovmono3d calibrate`: footage of a road in; the camera's mount and the node's parameter file out."""
 
 import argparse
+import re
 import shlex
 from contextlib import closing
 from itertools import chain
@@ -17,6 +18,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import TopicSettings, is_bag
 from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.roadside.calibration import files
+from ovmono3d_core.roadside.calibration.distances import KnownDistance, with_distances
 from ovmono3d_core.roadside.calibration.footage import read_footage
 from ovmono3d_core.roadside.calibration.grid import draw_grid, grid_spacing
 from ovmono3d_core.roadside.calibration.mount import estimate_mount
@@ -36,8 +38,17 @@ _DETECTOR_OPTIONS = (
     "threads",
     "cache_dir",
 )
-_ROAD_USERS = "car", "truck", "bus", "motorcyclist", "cyclist", "pedestrian"
 _FIRST_FIELD_DEG = 50
+
+
+def _known_distance(text: str) -> KnownDistance:
+    try:
+        distance = KnownDistance(*map(float, re.split(r"[\s,;]+", text.strip())))
+    except (TypeError, ValueError):
+        raise argparse.ArgumentTypeError(f"expected five numbers U1,V1,U2,V2,METRES, got {text!r}") from None
+    if not (np.isfinite(distance).all() and distance.metres > 0 and distance[:2] != distance[2:4]):
+        raise argparse.ArgumentTypeError(f"expected two different pixels and a positive length, got {text!r}")
+    return distance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,6 +75,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="four or more surveyed points (u,v in pixels and x,y in metres), in place of the traffic and, "
         "if need be, of the intrinsics",
     )
+    parser.add_argument(
+        "--known-distance",
+        type=_known_distance,
+        action="append",
+        metavar="U1,V1,U2,V2,METRES",
+        help="two pixels on the road and the distance between them, such as a lane's width or the spacing "
+        "of its dashes. It fixes the scale, and so the speeds. May be repeated",
+    )
     options.add_overwrite(parser)
     Intrinsics.add_arguments(parser, may_guess=False)
     options.add_settings(parser, TopicSettings, "bags", ("image_topic", "camera_info_topic"))
@@ -81,6 +100,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--frames must be at least 1")
     if points and (known.camera_height, known.camera_pitch_deg, known.camera_roll_deg) != (None,) * 3:
         raise InputError("--ground-points gives the height, pitch and roll; leave those options out")
+    if points and arguments.known_distance:
+        raise InputError("--ground-points gives the scale; leave --known-distance out")
     outputs = parameters_path, camera_path, site_path, grid_path = [
         arguments.output / name for name in _OUTPUTS
     ]
@@ -98,19 +119,19 @@ def run(arguments: argparse.Namespace) -> None:
     frame, own_camera = first
     rgb = frame.rgb
     camera = intrinsics.camera(frame) if intrinsics.given else own_camera
-    parameters: dict[str, Any] = {"mode": "roadside", "prompts": list(_ROAD_USERS), "site_frame": "site"}
+    parameters: dict[str, Any] = {"mode": "roadside", "prompts": list(files.ROAD_USERS), "site_frame": "site"}
     if points:
         guess = centered_camera(rgb.shape[1], rgb.shape[0], _FIRST_FIELD_DEG)
         survey = fit_survey(points, camera or guess, focal_known=camera is not None)
         evidence = f"{len(points.lines)} ground points, the worst {survey.misfits.max():.1f} pixels out"
         if camera is None:
-            evidence += f"; focal length {survey.camera.K[0, 0]:.0f} pixels +- {survey.focal_spread:.1%}"
+            evidence += f"; focal length {survey.camera.K[0, 0]:.0f} pixels +- {survey.focal_deviation:.1%}"
         camera, mount, transform, marks = survey.camera, survey.mount, survey.site_from_camera, points.pixels
         parameters["site_pose"] = files.site_pose(transform)
     elif camera is None:
         raise InputError(
             f"{source} does not say what lens took it: give --fov-deg, --intrinsics FX,FY,CX,CY, "
-            "--calibration-file YAML or --ground-points CSV"
+            "--calibration-file FILE or --ground-points CSV"
         )
     else:
         pictures = tqdm(
@@ -120,7 +141,13 @@ def run(arguments: argparse.Namespace) -> None:
             seen = watch_traffic(detector, pictures, camera, known)
         mount, agrees = estimate_mount(seen, settings.sizes, known)
         evidence = f"{agrees.sum()} of {len(seen)} cars and people in {seen.frames} frames"
-        transform, marks = site_transform(mount.up, mount.height), np.empty((0, 2))
+        if distances := arguments.known_distance or []:
+            mount = with_distances(mount, camera, distances)
+            evidence += f", and {len(distances)} known distance" + "s" * (len(distances) > 1)
+        transform, marks = (
+            site_transform(mount.up, mount.height),
+            np.reshape([each[:4] for each in distances], (-1, 2)),
+        )
 
     parameters |= files.mount_parameters(mount)
     if not is_bag(source) or intrinsics.given or own_camera is None:  # else the driver's CameraInfo serves

@@ -186,6 +186,7 @@ def _records(result: _Result, **source: Any) -> list[dict[str, Any]]:
     if tracks is not None:
         columns["id"] = tracks.ids
         if frame.seconds is not None:
+            columns["velocity_known"] = tracks.velocity_known
             columns |= {"velocity": tracks.velocities, "velocity_covariance": tracks.velocity_covariances}
             if site is not None:
                 columns["site_velocity"] = tracks.velocities @ site[:3, :3].T

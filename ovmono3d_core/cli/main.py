@@ -11,12 +11,15 @@ from ovmono3d_core.errors import EngineError, InputError
 COMMANDS = {
     "demo": "find objects in the bundled picture",
     "detect": "find objects in images, folders and videos",
-    "eval": "score the detector, or anyone's predictions, on a dataset or a bag",
-    "bag": "run the detector over a bag, or convert a dataset to one",
+    "eval": "score the detector, or anyone's predictions, on a dataset or on bags",
+    "bag": "run the detector over bags, or convert a dataset or a video to one",
     "calibrate": "find a fixed camera's height, pitch and roll",
+    "traffic": "count and time the road users in a fixed camera's recording",
     "train": "train a lifter from a recipe",
+    "teach": "teach it objects from a COCO or YOLO data set",
     "synth": "render a synthetic training set",
     "build": "prepare the engines ahead of time",
+    "check": "check and time the GPU's backends, and write a report",
     "bench": "time the detector beside its peers",
     "doctor": "say what is installed and what is missing",
 }

@@ -13,8 +13,9 @@ from ovmono3d_core.settings import Settings, SettingsT
 def _named_value(text: str) -> tuple[str, Any]:
     name, separator, value = text.rpartition("=")
     if not separator:
-        raise argparse.ArgumentTypeError(f"expected PROMPT=VALUE, got {text!r}")
-    return name, value.split(",") if "," in value else value
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
+    numbers = _numbers(value)
+    return name, list(numbers) if len(numbers) > 1 else value
 
 
 def _numbers(text: str) -> tuple[str, ...]:
@@ -35,7 +36,7 @@ def add_settings(
         if origin is Literal:
             option["choices"] = get_args(field.annotation)
         elif origin is dict:
-            option |= {"action": "append", "type": _named_value, "metavar": "PROMPT=VALUE"}
+            option |= {"action": "append", "type": _named_value, "metavar": "NAME=VALUE"}
         elif origin is tuple and get_args(field.annotation)[0] is float:
             option |= {"type": _numbers, "metavar": "NUMBERS"}
         elif origin is tuple:
@@ -49,6 +50,9 @@ def add_settings(
 
 def read_settings(arguments: argparse.Namespace, kind: type[SettingsT]) -> SettingsT:
     given = {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
+    for name, pairs in given.items():
+        if isinstance(pairs, list) and len(dict(pairs)) < len(pairs):
+            raise InputError(f"--{name.replace('_', '-')} gives one name twice")
     return kind(**{name: dict(value) if isinstance(value, list) else value for name, value in given.items()})
 
 

@@ -20,8 +20,15 @@ def apply_params_file(arguments: argparse.Namespace, *kinds: type[Settings]) -> 
         return
     values = read_parameter_file(arguments.params_file)
     fields = {name: field for kind in kinds for name, field in kind.model_fields.items()}
-    if unused := values.keys() - fields.keys():
+    unused = values.keys() - fields.keys()
+    if "image_topic" in fields:  # a camera's own section, nested or as CAMERA.NAME
+        unused = {
+            name
+            for name in unused
+            if not isinstance(values[name], dict) and name.rpartition(".")[2] not in fields
+        }
+    if unused:
         log.warning("%s: this command does not use %.500s", arguments.params_file, ", ".join(sorted(unused)))
-    for name in values.keys() - unused:
+    for name in values.keys() & fields.keys():
         value = from_parameter(name, fields[name], values[name])
         vars(arguments).setdefault(name, tuple(value) if isinstance(value, list) else value)

@@ -35,7 +35,7 @@ def parse_calibration(text: str, camera: str = "") -> SimpleNamespace:
         text: The file's content, in any of the formats.
         camera: Which one to take, from a file that holds several.
     """
-    text = "\n".join(text.splitlines())
+    text = "\n".join(text.replace("\N{NO-BREAK SPACE}", " ").splitlines())
     if text.lstrip().startswith("<"):
         cameras = {"": _xml(text)}
     elif re.search(r"^\s*\[image\]", text, re.MULTILINE):
@@ -53,7 +53,7 @@ def parse_calibration(text: str, camera: str = "") -> SimpleNamespace:
 def _yaml(text: str) -> dict[str, Any]:
     if message := re.search(r"^header:.*?(?=^---|\Z)", text, re.MULTILINE | re.DOTALL):
         text = message[0]  # the first that was echoed, without the tool's own remarks
-    text = re.sub(r"\A\s*%YAML.*", "", text)  # OpenCV's "%YAML:1.0" is not YAML
+    text = re.sub(r"(?m)^%YAML.*", "", text)  # OpenCV's "%YAML:1.0" is not YAML
     try:
         documents = yaml.load_all(text.expandtabs(2), yaml.BaseLoader)  # which also passes over tags
         values = next(filter(None, documents), None)
@@ -97,8 +97,8 @@ def _info(entries: Any) -> SimpleNamespace:
         return _numbers(name, values[name], count)
 
     model = _word(plain, "distortionmodel")
-    if "cameramodel" in plain and "intrinsics" in plain:
-        if (projection := _word(plain, "cameramodel")) != "pinhole":
+    if "intrinsics" in plain and "camera_matrix" not in values:
+        if (projection := _word(plain, "cameramodel") or "pinhole") != "pinhole":
             raise InputError(
                 f"Kalibr's {projection!r:.40} model is not read; use pinhole-radtan or pinhole-equi"
             )

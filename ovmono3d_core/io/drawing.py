@@ -74,9 +74,17 @@ def draw_overlay(
 
 
 def track_captions(tracks: "Tracks", with_speeds: bool = True) -> list[str]:
-    """Each track's label, id and speed."""
-    rows = zip(tracks.detections.labels, tracks.ids, np.linalg.norm(tracks.velocities, axis=1), strict=True)
-    return [f"{label} #{number}" + f", {speed:.1f} m/s" * with_speeds for label, number, speed in rows]
+    """Each track's label and id, and its speed once that is known."""
+    rows = zip(
+        tracks.detections.labels,
+        tracks.ids,
+        np.linalg.norm(tracks.velocities, axis=1),
+        tracks.velocity_known & with_speeds,
+        strict=True,
+    )
+    return [
+        f"{label} #{number}" + (f", {speed:.1f} m/s" if known else "") for label, number, speed, known in rows
+    ]
 
 
 def draw_top_down(camera: Camera, found: Detections, side: int = 640) -> np.ndarray:

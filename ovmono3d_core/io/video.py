@@ -12,7 +12,6 @@ import numpy as np
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.images import check_pixel_count
 from ovmono3d_core.io.orientation import AS_STORED, Orientation
-from ovmono3d_core.io.video_writer import VideoWriter as VideoWriter
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".avi", ".mkv", ".mov", ".m4v", ".webm", ".mpg", ".mpeg", ".ts"),
@@ -271,7 +270,3 @@ def _listed(runs: list[range]) -> str:
     count = sum(map(len, runs))
     listed = ", ".join(names) + (", ..." if len(runs) > _MOST_LISTED else "")
     return f"frame {listed}" if count == 1 else f"{count} frames: {listed}"
-
-
-def read_video(path: Path) -> Iterator[tuple[float | None, np.ndarray]]:
-    return ((frame.seconds, frame.rgb) for frame in Video(path).read())

@@ -13,7 +13,9 @@ from PIL import Image
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_rgb
+from ovmono3d_core.io.text import read_text
 
+_MOST_LABEL_BYTES = 50_000_000
 _MALFORMED = (
     ValueError,
     TypeError,
@@ -57,13 +59,15 @@ def read_json(path: Path) -> Any:
 
 def read_lines(path: Path) -> list[tuple[int, list[str]]]:
     """The number and the words of each line that has any."""
-    with explained(f"cannot read {path}"):
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    lines = read_text(path, _MOST_LABEL_BYTES).splitlines()
     return [(number, words) for number, line in enumerate(lines, 1) if (words := line.split())]
 
 
 def finite_numbers(values: Any) -> np.ndarray:
-    array = np.array(values, dtype=float)
+    try:
+        array = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"expected plain numbers, not {values!r:.150}") from None
     if not np.isfinite(array).all():
         raise ValueError("a number is not finite")
     return array

@@ -62,6 +62,7 @@ class Frame:
     kitti: KittiLabels | None = None
     proximity: bool = False  # Omni3D's rule for sources that leave some instances unlabelled
     name: str = ""  # the image's file name without its suffix
+    world_from_camera: np.ndarray | None = None  # 4x4, where the source has poses; the world's z is up
 
     @property
     def stem(self) -> str:

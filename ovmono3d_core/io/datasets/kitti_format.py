@@ -9,6 +9,7 @@ from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT
 from ovmono3d_core.io.datasets.files import explained, finite_numbers, read_lines
 from ovmono3d_core.io.datasets.frames import Frame, KittiLabels, Truths
+from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.settings import prompt_key
 
 # The columns after the name. A label has no score, and is read as if it had a score of 1.
@@ -47,7 +48,7 @@ def write_rows(path: Path, names: list[str], rows: np.ndarray) -> None:
         + f" {row[SCORE]!r}\n"
         for name, row in zip(names, rows.tolist(), strict=True)
     ]
-    path.write_text("".join(lines), encoding="utf-8")
+    write_file(path, "".join(lines))
 
 
 def label_frame(frame: Frame) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,14 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.io.datasets.files import collector_paused, explained, find_image, read_json, read_sized_rgb
+from ovmono3d_core.io.datasets.files import (
+    collector_paused,
+    explained,
+    find_image,
+    finite_numbers,
+    read_json,
+    read_sized_rgb,
+)
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
 from ovmono3d_core.io.images import read_depth
 from ovmono3d_core.settings import prompt_key
@@ -60,6 +67,7 @@ def _frame(path: Path, image: dict, annotations: list[dict]) -> Frame:
         image["K"], int(image["width"]), int(image["height"]), image.get("up"), image.get("ground")
     )
     name, depth = image["file_path"].replace("\\", "/"), image.get("depth_path")
+    pose = image.get("world_from_camera")
     # The release keeps its JSON files in a folder beside those of the images.
     places = path.parent / name, path.parent.parent / name
     return Frame(
@@ -68,6 +76,8 @@ def _frame(path: Path, image: dict, annotations: list[dict]) -> Frame:
         lambda: read_sized_rgb(find_image(*places), camera),
         _truths(annotations),
         load_depth=partial(read_depth, path.parent / depth.replace("\\", "/")) if depth else None,
+        stamp=round(float(image["stamp"]) * 1e9) if "stamp" in image else None,
+        world_from_camera=None if pose is None else finite_numbers(pose).reshape(4, 4),
         proximity=name.lower().startswith(_PARTLY_LABELLED),
         name=Path(name).stem,
     )

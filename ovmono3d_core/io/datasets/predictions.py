@@ -4,7 +4,7 @@ import codecs
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from ovmono3d_core.io.datasets import kitti_format
 from ovmono3d_core.io.datasets.files import collector_paused, explained
 from ovmono3d_core.io.datasets.frames import Dataset, Frame
 from ovmono3d_core.io.datasets.omni3d import from_omni3d, to_omni3d
+from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.settings import prompt_key
 
 Writer = Callable[[Frame, Detections], None]
@@ -161,20 +162,25 @@ def _cuboids(points: np.ndarray) -> tuple[np.ndarray, ...]:
 
 @contextmanager
 def omni3d_writer(path: Path, dataset: Dataset) -> Iterator[Writer]:
-    """Writes as it goes, one result a line, and closes the list however the run ends."""
+    """Writes as it goes, one result a line, and keeps those so far after Ctrl-C."""
     numbers = {name: number for number, name in enumerate(dataset.categories)} | dataset.category_ids
-    with path.open("wb") as file:
+    interrupt = None
+    with atomic_output(path) as partial, partial.open("wb") as file:
         file.write(b"[")
+        separators = chain([b"\n"], repeat(b",\n"))
 
         def write(frame: Frame, found: Detections) -> None:
             if len(found):
                 lines = map(msgspec.json.encode, _results(frame, found, numbers))
-                file.write((b"\n" if file.tell() == 1 else b",\n") + b",\n".join(lines))
+                file.write(next(separators) + b",\n".join(lines))
 
         try:
             yield write
-        finally:
-            file.write(b"\n]\n")
+        except KeyboardInterrupt as error:
+            interrupt = error
+        file.write(b"\n]\n")
+    if interrupt:
+        raise interrupt
 
 
 def _results(frame: Frame, found: Detections, numbers: dict[str, int]) -> Iterator[dict]:

@@ -85,13 +85,6 @@ def camera_from_info(info: Any, width: int, height: int, rectified: bool, croppe
     return camera
 
 
-def calibration_key(info: Any) -> tuple[Any, ...]:
-    """All that `camera_from_info` reads of a ROS 2 CameraInfo, in a form that compares."""
-    roi, numbers = info.roi, (info.k.tobytes(), info.p.tobytes(), tuple(info.d), info.distortion_model)
-    window = roi.x_offset, roi.y_offset, roi.width, roi.height
-    return *numbers, *window, info.width, info.height, info.binning_x, info.binning_y
-
-
 def _stream_size(info: Any) -> tuple[Any, Any]:
     width, height = info.roi.width or info.width, info.roi.height or info.height
     return width / (info.binning_x or 1), height / (info.binning_y or 1)

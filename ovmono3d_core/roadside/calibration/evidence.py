@@ -16,9 +16,9 @@ from ovmono3d_core.lift.size_table import read_table
 from ovmono3d_core.prompts import prompt_key
 
 # How much a box's width and height vary at one range and heading. Arms and strides spoil a person's width.
-_SPREADS = {"car": (0.1, 0.08), "person": (0.4, 0.06)}
+_DEVIATIONS = {"car": (0.1, 0.08), "person": (0.4, 0.06)}
 _SPELLINGS = {"car": "car", "cars": "car", "person": "person", "people": "person", "pedestrian": "person"}
-YARDSTICKS = tuple(_SPREADS)
+YARDSTICKS = tuple(_DEVIATIONS)
 MOST_BOXES = 1000
 _YAWS = np.radians(np.arange(0, 180, 15))
 # 1 is a rectangle and 2 an ellipse. A cuboid would put cars seen from above too far off, and tilt the road.
@@ -77,7 +77,7 @@ class Yardsticks:
         log_sizes = {name: table.log_size[names.index(name)] for name in YARDSTICKS}
         log_sizes |= {_SPELLINGS.get(prompt_key(name), ""): np.log(size) for name, size in sizes.items()}
         self._log_sizes = np.array([log_sizes[label] for label in evidence.labels])
-        self._variances = np.array([_SPREADS[label] for label in evidence.labels])[:, None] ** 2
+        self._variances = np.array([_DEVIATIONS[label] for label in evidence.labels])[:, None] ** 2
         self._outline = Outline(evidence.camera, evidence.boxes)
 
     def feet(self, up: np.ndarray) -> Feet:

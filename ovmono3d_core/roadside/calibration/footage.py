@@ -11,8 +11,9 @@ import numpy as np
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.bags import TopicSettings, is_bag
-from ovmono3d_core.io.bags.frames import BagFrames, choose_image_topic
+from ovmono3d_core.io.bags.frames import BagFrames, read_images
 from ovmono3d_core.io.bags.reader import CAMERA_INFO, Bag
+from ovmono3d_core.io.bags.topics import choose_image_topic
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.io.frames import clip_of, files_in, is_video
@@ -34,8 +35,10 @@ def read_footage(
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if is_bag(path):
-        pictures = _from_bag(Bag(path), most, topics, settings, with_camera)
+        pictures = _from_bag(bag := Bag(path), most, topics, settings, with_camera)
         yield from ((Frame(rgb, path), camera) for rgb, camera in pictures)
+        if bag.loss:
+            log.warning("%s: %s", path, bag.loss)
     elif paths := _pictures_or_video(path):
         clip = clip_of(paths, settings)
         yield from ((frame, None) for frame in clip.sample(most))
@@ -60,11 +63,14 @@ def _from_bag(
     if with_camera and _has_intrinsics(bag):
         lens = settings.replace(camera_height=None, camera_pitch_deg=None, camera_roll_deg=None)
         frames = BagFrames(bag, topics, lens, FrameSettings())
-        yield from ((frame.rgb(), frame.view.camera) for frame in _evenly(frames.read(), frames.length, most))
+        yield from (
+            (frame.rgb(), frame.view.camera)
+            for frame in _evenly(frames.read(on_problem=log.warning), frames.length, most)
+        )
         return
-    for record in _evenly(bag.records([topic]), bag.counts[topic], most):
+    for record, image in _evenly(read_images(bag, topic, on_problem=log.warning), bag.counts[topic], most):
         with explained(bag.place(record)):
-            yield decode_image(bag.message(record)), None
+            yield decode_image(image, settings.bit_depth), None
 
 
 def _has_intrinsics(bag: Bag) -> bool:

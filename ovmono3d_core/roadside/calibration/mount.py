@@ -10,22 +10,22 @@ from ovmono3d_core.geometry.ground import up_from_angles
 from ovmono3d_core.roadside.calibration.evidence import Evidence, Sizes, Yardsticks
 from ovmono3d_core.settings import CameraSettings
 
-_RANGE_SPREAD = 0.1  # of one object's range, as its size gives it
-_SLOPE_SPREAD = 0.01  # radians: a road is not quite a plane
+_RANGE_DEVIATION = 0.1  # of one object's range, as its size gives it
+_SLOPE_DEVIATION = 0.01  # radians: a road is not quite a plane
 _SHARP = 0.0175  # of the frame's long side; the detector draws shorter boxes too large
 _USUAL_HEIGHT = 1.6  # metres, of cars and people alike
 _OUTLIER = 2.5  # standard deviations
 # What more boxes do not average away: roads rise and are cambered, and local cars are larger or smaller
 # than usual. Pitch and roll in degrees, and the log of the height.
-_SHARED_SPREADS = np.array([0.25, 0.7, 0.08])
-_TREND_SPREAD = 0.02  # nor that boxes are looser in one part of the picture: range, per deviation of place
-_FREE_SPREADS = np.array([90.0, 3.0, 5.0])  # an installer sets the picture about level
-_HELD_SPREAD = 1e-4
+_SHARED_DEVIATIONS = np.array([0.25, 0.7, 0.08])
+_TREND_DEVIATION = 0.02  # nor that boxes are looser in one part of the picture: range, per deviation of place
+_FREE_DEVIATIONS = np.array([90.0, 3.0, 5.0])  # an installer sets the picture about level
+_HELD_DEVIATION = 1e-4
 _THINNEST_ROW = 0.035  # radians
 _FIRST_PITCHES = (0.0, 6.0, 12.0, 20.0, 35.0, 55.0, 75.0)
 FEWEST_BOXES = 20
 _LEAST_AGREEMENT = 0.6
-_WIDEST_SPREADS = np.array([1.5, 3.5, 0.2])  # one narrow road says little of roll, and needs little
+_WIDEST_DEVIATIONS = np.array([1.5, 3.5, 0.2])  # one narrow road says little of roll, and needs little
 
 
 class Mount(NamedTuple):
@@ -39,7 +39,7 @@ class Mount(NamedTuple):
         return np.array([self.pitch_deg, self.roll_deg, np.log(self.height)])
 
     @property
-    def spreads(self) -> np.ndarray:
+    def deviations(self) -> np.ndarray:
         """Standard deviations: degrees, degrees and metres."""
         return np.sqrt(np.diag(self.covariance)) * (1, 1, self.height)
 
@@ -49,10 +49,10 @@ class Mount(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        return bool((abs(np.diag(self.covariance)) < _WIDEST_SPREADS**2).all())
+        return bool((abs(np.diag(self.covariance)) < _WIDEST_DEVIATIONS**2).all())
 
     def __str__(self) -> str:
-        pitch, roll, height = self.spreads
+        pitch, roll, height = self.deviations
         return (
             f"height {self.height:.2f} +- {height:.2f} m, pitch {self.pitch_deg:.2f} +- {pitch:.2f} deg, "
             f"roll {self.roll_deg:.2f} +- {roll:.2f} deg"
@@ -102,20 +102,20 @@ def fit_mount(evidence: Evidence, sizes: Sizes, expected: np.ndarray, held: np.n
 
 
 def _fit(evidence: Evidence, sizes: Sizes, expected: np.ndarray, held: np.ndarray) -> MountFit:
-    yardsticks, spreads = Yardsticks(evidence, sizes), np.where(held, _HELD_SPREAD, _FREE_SPREADS)
+    yardsticks, deviations = Yardsticks(evidence, sizes), np.where(held, _HELD_DEVIATION, _FREE_DEVIATIONS)
 
     def errors(state: np.ndarray) -> np.ndarray:
         # How far below the horizon each foot is, against how far its range puts it. The error of the range
         # grows with that angle and the road's does not; arcsinh makes their sum the same everywhere.
         up = up_from_angles(*state[:2])
-        feet, knee = yardsticks.feet(up), _SLOPE_SPREAD / _RANGE_SPREAD
+        feet, knee = yardsticks.feet(up), _SLOPE_DEVIATION / _RANGE_DEVIATION
         seen, implied = -feet.rays @ up, np.exp(state[2]) / feet.distances
-        return (np.arcsinh(implied / knee) - np.arcsinh(seen / knee)) / _RANGE_SPREAD
+        return (np.arcsinh(implied / knee) - np.arcsinh(seen / knee)) / _RANGE_DEVIATION
 
     def residuals(state: np.ndarray) -> np.ndarray:
         raw = errors(state)
         cauchy = np.sign(raw) * _OUTLIER * np.sqrt(np.log1p((raw / _OUTLIER) ** 2))
-        return np.concatenate([cauchy, (state - expected) / spreads])
+        return np.concatenate([cauchy, (state - expected) / deviations])
 
     def start(pitch: float) -> np.ndarray:
         up = up_from_angles(pitch, expected[1])
@@ -128,12 +128,12 @@ def _fit(evidence: Evidence, sizes: Sizes, expected: np.ndarray, held: np.ndarra
     scatter = max(2 * best.cost / len(evidence), 1.0)
     inverse = np.linalg.inv(best.jac.T @ best.jac)
     places = evidence.boxes[:, :2] + evidence.boxes[:, 2:]
-    trends = (places - places.mean(axis=0)) / (places.std(axis=0) + 1) * _TREND_SPREAD / _RANGE_SPREAD
+    trends = (places - places.mean(axis=0)) / (places.std(axis=0) + 1) * _TREND_DEVIATION / _RANGE_DEVIATION
     shifts = inverse @ best.jac[: len(evidence)].T @ trends
-    covariance = scatter * inverse + shifts @ shifts.T + np.diag(_SHARED_SPREADS**2 * ~held)
+    covariance = scatter * inverse + shifts @ shifts.T + np.diag(_SHARED_DEVIATIONS**2 * ~held)
     # One row of traffic also fits a camera that lies almost on the road, however sure the fit seems.
     up = up_from_angles(*best.x[:2])
     if np.ptp(np.percentile(yardsticks.feet(up).rays @ up, [10, 90])) < _THINNEST_ROW and not held[::2].any():
-        covariance += np.diag(_FREE_SPREADS**2 * ~held)
+        covariance += np.diag(_FREE_DEVIATIONS**2 * ~held)
     pitch, roll, log_height = np.where(held, expected, best.x).tolist()
     return MountFit(Mount(pitch, roll, float(np.exp(log_height)), covariance), abs(errors(best.x)) < _OUTLIER)

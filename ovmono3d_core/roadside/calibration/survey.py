@@ -19,11 +19,12 @@ from ovmono3d_core.io.text import read_text
 from ovmono3d_core.roadside.calibration.mount import Mount
 
 _COLUMNS = ("u", "v", "x", "y")
+_SUMMARIES = ("total", "totals", "sum", "mean", "average")  # rows that a spreadsheet adds under a table
 _FEWEST_POINTS, _MOST_POINTS, _MOST_BYTES = 4, 1000, 1_000_000
-_PIXEL_SPREAD, _SURVEY_SPREAD = 2.0, 0.1  # of a point picked by eye; metres
-_CENTER_SPREAD = 0.01  # of the picture's long side: how far a lens's axis is from its middle
+_PIXEL_DEVIATION, _SURVEY_DEVIATION = 2.0, 0.1  # of a point picked by eye; metres
+_CENTER_DEVIATION = 0.01  # of the picture's long side: how far a lens's axis is from its middle
 _WORST_MISFIT = 4.0  # standard deviations
-_WIDEST_FOCAL_SPREAD = 0.1
+_WIDEST_FOCAL_DEVIATION = 0.1
 _MOST_STEPS = 40
 _FIRST_ZOOMS = 2 ** np.arange(-2.5, 3.1, 0.25)
 
@@ -39,7 +40,7 @@ class Survey(NamedTuple):
     camera: Camera
     mount: Mount
     site_from_camera: np.ndarray
-    focal_spread: float  # as a share of the focal length
+    focal_deviation: float  # as a share of the focal length
     misfits: np.ndarray  # pixels, for each point
 
 
@@ -86,7 +87,7 @@ def _read_rows(path: Path, lines: list[str], first: int, delimiter: str) -> Grou
 def _is_comment(cells: list[str], header: list[str]) -> bool:
     """A row that starts with # is a comment, unless that is a point's name, such as "#1", "# 1" or "#A"."""
     if not (first := cells[0].lstrip()).startswith("#"):
-        return False
+        return first.lower().rstrip(": ") in _SUMMARIES
     wanted = [cells[header.index(name)] for name in _COLUMNS] if len(cells) >= len(header) else [first]
     return (
         not any(re.match(r"\s*[-+.\d]", cell) for cell in wanted)
@@ -124,7 +125,7 @@ def fit_survey(points: GroundPoints, camera: Camera, focal_known: bool) -> Surve
             f"{survey.misfits[worst]:.0f} pixels. Check each, and that they are on one flat road. "
             "A lens that bends straight lines needs --calibration-file"
         )
-    if not survey.mount.is_settled or not survey.focal_spread < _WIDEST_FOCAL_SPREAD:
+    if not survey.mount.is_settled or not survey.focal_deviation < _WIDEST_FOCAL_DEVIATION:
         raise InputError(
             f"{points.path}: too little evidence. Use points near and far, left and right, not in one line"
             + ("" if focal_known else ", or give --fov-deg as well")
@@ -147,7 +148,7 @@ def _fit(
             return camera
         matrix = camera.K.copy()
         matrix[:2, :2] *= np.exp(np.clip(state[6], -5, 5))
-        matrix[:2, 2] += state[7:] * _CENTER_SPREAD * max(camera.width, camera.height)
+        matrix[:2, 2] += state[7:] * _CENTER_DEVIATION * max(camera.width, camera.height)
         return replace(camera, K=matrix)
 
     def pose(state: np.ndarray) -> np.ndarray:
@@ -183,8 +184,10 @@ def _fit(
     _, first = min(map(start, [1.0] if focal_known else _FIRST_ZOOMS), key=lambda pair: pair[0])
     rough = refine(first, np.eye(2)).x
     # An error of the survey is many pixels nearby, and far off only a few, all of them sideways.
-    shifted = project(rough, local[:, None] + _SURVEY_SPREAD * np.eye(2, 3)) - project(rough, local)[:, None]
-    noise = shifted.transpose(0, 2, 1) @ shifted + _PIXEL_SPREAD**2 * np.eye(2)
+    shifted = (
+        project(rough, local[:, None] + _SURVEY_DEVIATION * np.eye(2, 3)) - project(rough, local)[:, None]
+    )
+    noise = shifted.transpose(0, 2, 1) @ shifted + _PIXEL_DEVIATION**2 * np.eye(2)
     best = refine(rough, np.linalg.inv(np.linalg.cholesky(noise)))
 
     scatter = max(2 * best.cost / (len(best.fun) - len(best.x)), 1.0)
@@ -192,7 +195,7 @@ def _fit(
     transform = pose(best.x)
     transform[:2, 3] += middle
     mount = Mount(*angles_from_up(transform[2, :3]), float(transform[2, 3]), covariance[:3, :3])
-    focal_spread = 0.0 if focal_known else float(np.sqrt(abs(covariance[6, 6])))
+    focal_deviation = 0.0 if focal_known else float(np.sqrt(abs(covariance[6, 6])))
     errors = np.linalg.norm(project(best.x, local) - pixels, axis=1)
     deviations = np.linalg.norm(best.fun[: pixels.size].reshape(-1, 2), axis=1)
-    return Survey(lens(best.x), mount, transform, focal_spread, errors), deviations
+    return Survey(lens(best.x), mount, transform, focal_deviation, errors), deviations

@@ -11,8 +11,10 @@ from ovmono3d_core.io.images import read_rgb, write_rgb
 from ovmono3d_core.io.messages.viewpoint import locate
 from ovmono3d_core.io.video import Video
 from ovmono3d_core.io.video_writer import VideoWriter
+from ovmono3d_core.roadside.calibration.files import read_mount_covariance
 from ovmono3d_core.roadside.calibration.grid import draw_grid
 from ovmono3d_core.roadside.calibration.survey import site_transform
+from ovmono3d_core.roadside.traffic.site import Site
 from ovmono3d_ros.settings import read_overrides
 
 GREY = np.full((1080, 1920, 3), 90, np.uint8)
@@ -49,6 +51,7 @@ def parameters(folder):
 def as_the_node_sees_it(folder):
     config, complaints = read_overrides(parameters(folder))
     assert not complaints and config.detector.mode == "roadside"
+    (config,) = config.cameras.values()
     return locate("image", "camera", 1920, 1080, config.calibration, config.camera, config.frames, None)
 
 
@@ -135,3 +138,21 @@ def test_a_video_is_sampled_from_start_to_end(tmp_path):
             video.write(np.full((32, 32, 3), level, np.uint8))
     levels = [frame.rgb.mean() for frame in Video(tmp_path / "clip.mp4").sample(5)]
     assert levels == pytest.approx([0, 50, 100, 150, 200], abs=4.5)
+
+
+def test_a_known_distance_fixes_the_scale_that_wrong_sizes_spoil(run, tmp_path, pole, capsys):
+    camera, ends = pole(roll=2), np.array([[24.0, 1, 0], [33, 1, 0]])
+    transform = site_transform(camera.up, 7)
+    pixels = camera.project((ends - transform[:3, 3]) @ transform[:3, :3])
+    with VideoWriter(tmp_path / "clip.mp4", 10) as video:
+        for _ in range(8):
+            video.write(GREY)
+    words = "clip.mp4", "--fov-deg", FIELD, "--sizes", "car=3.9,1.6,1.37", "--known-distance"
+    known = ",".join(map(str, pixels.flat))
+    assert run(*words, f"{known},29.5") == 1 and "in metres" in capsys.readouterr().err
+    assert run(*words, f"{known},9") == 0
+    found = as_the_node_sees_it(tmp_path)
+    covariance = read_mount_covariance(tmp_path / "calibration/site.yaml", found.camera)
+    site = Site(found.camera, found.output_from_camera, covariance)
+    assert np.linalg.norm(np.diff(site.places(pixels), axis=0)) == pytest.approx(9, rel=0.01)
+    assert 0.005 < site.speed_errors(ends[:1, :2], np.zeros(1))[0] < 0.03

@@ -27,7 +27,7 @@ def test_any_pole_is_found_within_its_stated_uncertainty(pole, gather):
     ):
         mount, _ = estimate_mount(gather(pole(height, pitch, roll, focal), 30), {}, CameraSettings())
         errors = abs(np.subtract(mount[:3], (pitch, roll, height)))
-        assert (errors < 3 * mount.spreads).all()
+        assert (errors < 3 * mount.deviations).all()
         assert errors[0] < 2 and errors[2] < 0.15 * height
 
 
@@ -40,7 +40,7 @@ def test_a_bending_lens_is_allowed_for(pole, gather):
 def test_what_is_known_is_kept_exactly(pole, gather):
     mount, _ = estimate_mount(gather(pole(roll=90)), {}, CameraSettings(camera_height=7, camera_roll_deg=90))
     assert (mount.roll_deg, mount.height) == pytest.approx((90, 7), abs=1e-12)
-    assert mount.pitch_deg == pytest.approx(12, abs=0.5) and mount.spreads[2] < 0.01
+    assert mount.pitch_deg == pytest.approx(12, abs=0.5) and mount.deviations[2] < 0.01
 
 
 def test_the_height_follows_the_given_sizes(pole, gather):

@@ -41,7 +41,9 @@ def test_rough_points_through_a_known_lens_are_within_the_stated_uncertainty(pol
             pixels=SIX + rng.normal(0, 2, SIX.shape), places=points.places + rng.normal(0, 0.05, SIX.shape)
         )
         mount = fit_survey(rough, camera, focal_known=True).mount
-        assert (abs(np.subtract(mount[:3], (20, 1, 8))) < 3 * mount.spreads).all() and mount.spreads[0] < 0.5
+        assert (abs(np.subtract(mount[:3], (20, 1, 8))) < 3 * mount.deviations).all() and mount.deviations[
+            0
+        ] < 0.5
 
 
 def test_mistakes_in_a_survey_are_named(pole):
@@ -65,7 +67,7 @@ def test_mistakes_in_a_survey_are_named(pole):
         "High Street\n\n" + TABLE.upper().replace(",", ";").replace(".", ",") + ";;;\n",
         TABLE.replace(",", "\t"),
         "".join(f"#{number or ''},{line}\n" for number, line in enumerate(TABLE.splitlines()))
-        + "# surveyed in May, by tape, from, the, pole\n# left out,1,2,3,4\n",
+        + "# surveyed in May, by tape, from, the, pole\n# left out,1,2,3,4\nTotal,9,9,9,9\n",
         "".join(f'"kerb, north", {line},\n' for line in TABLE.splitlines()),
     ],
 )

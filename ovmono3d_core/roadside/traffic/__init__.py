@@ -1,0 +1,1 @@
+"""From a fixed camera's tracks to paths, counts and speeds."""

@@ -1,0 +1,176 @@
+"""Lines and zones on the road, and who crosses them. The node and `ovmono3d traffic` share this."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import cv2
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from ovmono3d_core.errors import InputError
+from ovmono3d_core.roadside.traffic.site import Site
+from ovmono3d_core.settings import Polygon, Prompt, Settings
+
+if TYPE_CHECKING:
+    from ovmono3d_core.tracking import Tracks
+
+DIRECTIONS = ("forward", "backward")
+_MARGIN = 1.0  # metres past a line before a crossing counts, so that a box that trembles on it does not
+_FORGOTTEN = 120.0  # seconds
+_MOST_SHAPES = 100
+
+
+def _two_ends(numbers: tuple[float, ...]) -> tuple[float, ...]:
+    if len(numbers) != 4 or numbers[:2] == numbers[2:]:
+        raise ValueError("a line is two different points: x1, y1, x2, y2")
+    return numbers
+
+
+class CountSettings(Settings):
+    """Where road users are counted."""
+
+    lines: dict[Prompt, Annotated[tuple[float, ...], AfterValidator(_two_ends)]] = Field(
+        {},
+        max_length=_MOST_SHAPES,
+        description="Counting lines on the road, each NAME=x1,y1,x2,y2 in pixels. Seen from the first point "
+        "towards the second, forward is from left to right.",
+    )
+    lines_in_metres: bool = Field(
+        False, description="Lines and zones are in the site's frame, not in pixels."
+    )
+
+
+class StudySettings(CountSettings):
+    """What a traffic study counts."""
+
+    zones: dict[Prompt, Annotated[Polygon, Field(min_length=6)]] = Field(
+        {},
+        max_length=_MOST_SHAPES,
+        description="Polygons on the road, each NAME=x1,y1,x2,y2,... A turning movement is from the first "
+        "that a road user is in to the last.",
+    )
+    interval: float = Field(900.0, ge=1, le=1e6, description="The length of each period of counts (seconds).")
+
+
+def on_the_road(shapes: dict[str, tuple[float, ...]], in_metres: bool, site: Site) -> dict[str, np.ndarray]:
+    """Each line's or zone's corners, as Nx2 places in the site's frame."""
+    placed, camera = {}, site.camera
+    for name, numbers in shapes.items():
+        corners = np.reshape(numbers, (-1, 2))
+        size = np.array([camera.width, camera.height])
+        if in_metres:
+            pixels = site.pixels(np.linspace(corners, np.roll(corners, 1, axis=0), 50).reshape(-1, 2))
+            if not np.isfinite(site.places(pixels[((pixels >= 0) & (pixels <= size)).all(axis=1)])).any():
+                raise InputError(
+                    f"{name!r} is out of the camera's view; with lines_in_metres it is in the site's frame"
+                )
+        elif (corners < -0.05 * size).any() or (corners > 1.05 * size).any() or corners.max() <= 1:
+            raise InputError(f"{name!r} is not in the pixels of the {size[0]}x{size[1]} image")
+        placed[name] = corners if in_metres else site.places(corners)
+        if not np.isfinite(placed[name]).all():
+            raise InputError(f"{name!r} reaches the horizon; draw it on the road's surface")
+    return placed
+
+
+def zones_visited(zones: dict[str, np.ndarray], places: np.ndarray) -> list[tuple[str, int]]:
+    """The zone and row of each entry into another zone, along a path of Nx2 places."""
+    inside = np.full(len(places), -1)
+    for number, corners in enumerate(zones.values()):
+        near = np.flatnonzero(((places >= corners.min(axis=0)) & (places <= corners.max(axis=0))).all(axis=1))
+        polygon = (corners - corners[0]).astype(
+            np.float32
+        )  # map coordinates are too long for single precision
+        inside[
+            [
+                row
+                for row in near
+                if cv2.pointPolygonTest(polygon, (places[row] - corners[0]).tolist(), False) >= 0
+            ]
+        ] = number
+    rows, names = np.flatnonzero(inside >= 0), list(zones)
+    return [(names[inside[row]], int(row)) for row in rows[np.diff(inside[rows], prepend=-1) != 0]]
+
+
+class Crossing(NamedTuple):
+    """One road user over one line, at a time in seconds and a speed in metres a second."""
+
+    line: str
+    direction: str
+    id: int
+    label: str
+    seconds: float
+    speed: float
+
+
+@dataclass
+class _Walk:
+    """One road user's way so far, against each line."""
+
+    sides: np.ndarray  # 1 on the left and -1 on the right, as last seen clear of the line
+    last: np.ndarray  # x, y, seconds and speed
+    passes: dict[int, np.ndarray] = field(default_factory=dict)  # as `last`, where it last met each line
+    counted: set[tuple[int, int]] = field(default_factory=set)
+
+
+class LineCounter:
+    """Counts each road user at most once in each direction over each line.
+
+    Args:
+        lines: Each name's two ends (2x2), in the site's frame, as `on_the_road` gives them.
+    """
+
+    def __init__(self, lines: dict[str, np.ndarray]) -> None:
+        self._names, ends = list(lines), np.reshape(list(lines.values()), (-1, 2, 2))
+        self._starts, self._spans = ends[:, 0], ends[:, 1] - ends[:, 0]
+        self._lefts = self._spans[:, ::-1] * (-1, 1) / np.linalg.norm(self._spans, axis=1, keepdims=True)
+        self._walks: dict[int, _Walk] = {}
+
+    def update(self, tracks: "Tracks") -> list[Crossing]:
+        """The crossings that a live frame completes. `tracks` must be in the site's frame."""
+        now, found = tracks.seconds, tracks.detections
+        self._walks = {
+            number: walk for number, walk in self._walks.items() if 0 <= now - walk.last[2] < _FORGOTTEN
+        }
+        speeds = np.linalg.norm(tracks.velocities[:, :2], axis=1)
+        samples = np.column_stack([found.centers[:, :2], np.full(len(found), now), speeds])
+        crossings = []
+        for number, label, sample in zip(tracks.ids, found.labels, samples, strict=True):
+            walk = self._walks.get(number) or self._walks.setdefault(number, self._start(sample))
+            crossings += self._advance(walk, number, label, sample[None])
+        return crossings
+
+    def of_path(self, number: int, label: str, samples: np.ndarray) -> list[Crossing]:
+        """The crossings of a whole path, given as Nx4 rows of x, y, seconds and speed."""
+        return self._advance(self._start(samples[0]), number, label, samples)
+
+    def _offsets(self, samples: np.ndarray) -> np.ndarray:
+        """Samples x lines: metres to the left."""
+        return ((samples[:, None, :2] - self._starts) * self._lefts).sum(axis=2)
+
+    def _start(self, sample: np.ndarray) -> _Walk:
+        return _Walk(np.where(self._offsets(sample[None])[0] > 0, 1, -1), sample)
+
+    def _advance(self, walk: _Walk, number: int, label: str, samples: np.ndarray) -> list[Crossing]:
+        way = np.vstack([walk.last, samples])
+        walk.last, offsets, crossings = way[-1], self._offsets(way), []
+        meets = np.diff(offsets > 0, axis=0)
+        clear = np.sign(offsets[1:]) * (np.abs(offsets[1:]) > _MARGIN)
+        for step, line in np.argwhere(
+            meets | (np.diff(clear, axis=0, prepend=walk.sides[None]) * clear > 0)
+        ).tolist():
+            if meets[step, line]:
+                share = offsets[step, line] / (offsets[step, line] - offsets[step + 1, line])
+                walk.passes[line] = way[step] + share * (way[step + 1] - way[step])
+            if clear[step, line] != -walk.sides[line]:
+                continue
+            walk.sides[line], met, span = clear[step, line], walk.passes[line], self._spans[line]
+            backward = int(walk.sides[line] > 0)
+            if (
+                0 <= (met[:2] - self._starts[line]) @ span <= span @ span
+                and (line, backward) not in walk.counted
+            ):
+                walk.counted.add((line, backward))
+                crossings.append(
+                    Crossing(self._names[line], DIRECTIONS[backward], number, label, *met[2:].tolist())
+                )
+        return crossings

@@ -1,0 +1,170 @@
+"""The second pass: tracks are joined into road users, and what is no road user is dropped."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ovmono3d_core.geometry.boxes2d import box_areas
+from ovmono3d_core.roadside.traffic.site import Site
+from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, Path, is_cut, smooth
+
+_LONGEST_WAIT = 90.0  # seconds for which a standing object may be unseen
+_LONGEST_STAY = 600.0  # seconds; what stays longer starts again as another road user, so that memory is flat
+_CREEPING, _VELOCITY_SLIP = 1.5, 0.7  # metres a second
+_GATE = 16.0  # chi-squared, of four degrees of freedom
+_MOST_COST = 20.0  # that plus the log of the covariance's determinant: past it a newcomer is the likelier
+_OTHER_LABEL_COST = 2.0
+_MOST_HEIGHT_RATIO = 2.0
+_SLIP = 0.15  # of its length: how far an object's middle seems to move when it is partly hidden
+_PART_SHARE, _PART_TIME = 0.7, 0.7  # of a part's box inside the whole's, and of its time there
+_FEWEST_DETECTIONS = 3
+
+
+class Track:
+    """One object's observations, in order of time, and what they say together."""
+
+    def __init__(self, rows: np.ndarray, site: Site) -> None:
+        self.rows, self._site = rows, site
+        self.detected = detected = rows[rows["score"] > 0]
+        self.start, self.end = detected["seconds"][[0, -1]]
+        whole = (1.05 - np.maximum(detected["hidden"], is_cut(detected["box"], site))) * detected["score"]
+        self._weights = whole * np.sqrt(box_areas(detected["box"]))  # near and whole views know best
+        self.label = int(np.bincount(detected["label"], self._weights).argmax())
+        own = detected["label"] == self.label
+        order = np.argsort(detected["size"][own], axis=0)
+        shares = self._weights[own][order].cumsum(axis=0)
+        self.size = detected["size"][own][
+            order[(shares >= shares[-1] / 2).argmax(axis=0), range(3)], range(3)
+        ]
+        self.size_deviations = np.sqrt(np.average((detected["size"] - self.size) ** 2, 0, self._weights))
+        self.height = min(float(self.size[2]), site.eye[2]) / 2  # of its middle
+
+    @cached_property
+    def path(self) -> Path:
+        return smooth(self.rows, self.height, self._site)
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Its states (2x4) and their covariances at its first and last detections."""
+        path = self.path
+        points = np.abs(path.seconds - [[self.start], [self.end]]).argmin(axis=1)
+        slip = np.diag([1, 1, 0, 0]) * (_SLIP * self.size[0]) ** 2 + np.diag([0, 0, 1, 1]) * _VELOCITY_SLIP**2
+        return path.states[points], path.covariances[points] + slip
+
+    @property
+    def axis(self) -> float:
+        """The direction of its length in radians, either way round."""
+        return float(np.angle(self._weights @ np.exp(2j * self.detected["yaw"])) / 2)
+
+    def followed_by(self, later: "Track") -> "Track":
+        rows = self.rows[self.rows["seconds"] < later.start], later.rows[later.rows["seconds"] >= later.start]
+        return Track(np.concatenate(rows), self._site)
+
+
+def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
+    """The tracks of the road users, each once nothing more can join it. `parts` are a `Store`'s."""
+    tracks: list[Track] = []
+    for rows in parts:
+        if not len(rows):
+            continue
+        now = rows["seconds"].max()
+        tracks = _joined(_continued(tracks, rows, site))
+        done = [track for track in tracks if _is_over(track, now)]
+        yield from _road_users(done, tracks)
+        tracks = [track for track in tracks if not _is_over(track, now)]
+    yield from _road_users(tracks, tracks)
+
+
+def _is_over(track: Track, now: float) -> bool:
+    waits = len(track.detected) >= _FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < _CREEPING
+    return now - track.end > (_LONGEST_WAIT if waits else LONGEST_GAP) or now - track.start > _LONGEST_STAY
+
+
+def _continued(tracks: list[Track], rows: np.ndarray, site: Site) -> list[Track]:
+    """The tracks so far with a part's rows added, by the stream's own ids."""
+    rows = rows[(rows["score"] == 0) | np.isfinite(site.along(rows["center"])[:, 0])]
+    rows = rows[np.argsort(rows["track"], kind="stable")]
+    latest = {track.rows["track"][-1]: number for number, track in enumerate(tracks)}
+    tracks = list(tracks)
+    for own in np.split(rows, np.flatnonzero(np.diff(rows["track"])) + 1) if len(rows) else []:
+        if (number := latest.get(own["track"][0])) is not None:
+            tracks[number] = Track(np.concatenate([tracks[number].rows, own]), site)
+        elif own["score"].any():
+            tracks.append(Track(own, site))
+    return tracks
+
+
+def _joined(tracks: list[Track]) -> list[Track]:
+    """Round by round, each pair that are one another's best continuation becomes one track."""
+    while len(tracks) > 1:
+        earlier, later, costs = _links(tracks)
+        taken_ends, taken_starts, pairs = set(), set(), []
+        for link in np.argsort(costs, kind="stable").tolist():
+            if earlier[link] not in taken_ends and later[link] not in taken_starts:
+                pairs.append((earlier[link], later[link]))
+            taken_ends.add(earlier[link])
+            taken_starts.add(later[link])
+        used, merged = set[int](), []
+        for first, second in pairs:
+            if not used & {first, second}:
+                used |= {first, second}
+                merged.append(tracks[first].followed_by(tracks[second]))
+        if not merged:
+            break
+        tracks = merged + [track for number, track in enumerate(tracks) if number not in used]
+    return tracks
+
+
+def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs in which the later may be the earlier seen again, and how unlikely that is."""
+    starts, ends, labels, heights, counts = np.array(
+        [(t.start, t.end, t.label, t.height, len(t.detected)) for t in tracks]
+    ).T
+    states, covariances = (np.array([track.ends[part] for track in tracks]) for part in (0, 1))
+    slow = (np.linalg.norm(states[..., 2:], axis=2) < _CREEPING) & (counts[:, None] >= _FEWEST_DETECTIONS)
+    waited, gaps = slow[:, 1, None] & slow[:, 0], starts - ends[:, None]
+    alike = np.abs(np.log(heights / heights[:, None])) < np.log(_MOST_HEIGHT_RATIO)
+    earlier, later = np.nonzero((gaps > 0) & (gaps < np.where(waited, _LONGEST_WAIT, LONGEST_GAP)) & alike)
+
+    gaps, waited = gaps[earlier, later], waited[earlier, later]
+    moving = np.where(waited, np.minimum(gaps, 1), gaps)[
+        :, None, None
+    ]  # the seconds for which it kept its velocity
+    motion = np.eye(4) + moving * np.eye(4, k=2)
+    wander = (
+        np.kron(np.block([[moving**3 / 3, moving**2 / 2], [moving**2 / 2, moving]]), np.eye(2)) * AGILITY**2
+    )
+    misses = states[later, 0] - (motion @ states[earlier, 1, :, None])[..., 0]
+    errors = motion @ covariances[earlier, 1] @ motion.swapaxes(1, 2) + wander + covariances[later, 0]
+    misfits = (misses * np.linalg.solve(errors, misses[..., None])[..., 0]).sum(axis=1)
+    costs = misfits + np.linalg.slogdet(errors)[1] + _OTHER_LABEL_COST * (labels[earlier] != labels[later])
+    likely = (misfits < _GATE) & (costs < _MOST_COST)
+    return earlier[likely], later[likely], costs[likely]
+
+
+def _road_users(tracks: list[Track], others: list[Track]) -> Iterator[Track]:
+    """A false box seldom comes again and again, unless it is a part of something, such as a lorry's cab."""
+    others = [other for other in others if len(other.detected) >= _FEWEST_DETECTIONS]
+    for track in sorted(tracks, key=lambda track: track.start):
+        if len(track.detected) >= _FEWEST_DETECTIONS and not any(_is_part(track, other) for other in others):
+            yield track
+
+
+def _is_part(track: Track, whole: Track) -> bool:
+    if (
+        whole.start > track.end
+        or whole.end < track.start
+        or whole.detected["score"].sum() <= track.detected["score"].sum()
+    ):
+        return False
+    seconds, boxes = track.detected["seconds"], track.detected["box"]
+    around = np.column_stack(
+        [np.interp(seconds, whole.rows["seconds"], side, 0, 0) for side in whole.rows["box"].T]
+    )
+    shared = (
+        (np.minimum(boxes[:, 2:], around[:, 2:]) - np.maximum(boxes[:, :2], around[:, :2]))
+        .clip(min=0)
+        .prod(axis=1)
+    )
+    return np.mean(shared > _PART_SHARE * np.minimum(box_areas(boxes), box_areas(around))) > _PART_TIME

@@ -1,0 +1,150 @@
+"""One road user's path, fitted to all of its observations at once, past and future alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve_banded, cholesky_banded, solve_banded
+
+from ovmono3d_core.roadside.traffic.site import Site
+
+STEP = 0.1  # seconds between the points of a path
+AGILITY = 1.5  # metres a second by which a velocity wanders in a second
+LONGEST_GAP = 5.0  # seconds for which a moving object may be unseen
+_USUAL_SPEED = 12.0  # metres a second: all that is known of a velocity that was not seen
+_BOX_ERROR, _EDGE_ERROR = 0.04, 0.7  # of a detection's middle: a share of its sides, and pixels
+_HIDDEN_ERROR = 0.25  # more of that share, for a box that is wholly hidden or cut by the border
+_FLOW_ERROR, _FLOW_SHARE = 0.4, 0.15  # of a followed step: pixels, and a share of its length
+_LEAST_STEP_ERROR = 0.03  # metres
+_OUTLIER = 2.5  # standard deviations
+_ROUNDS, _DRAWS = 5, 48
+
+
+class Path(NamedTuple):
+    """N points, `STEP` apart, in the site's frame."""
+
+    seconds: np.ndarray
+    states: np.ndarray  # Nx4: x, y and their rates
+    covariances: np.ndarray  # Nx4x4
+
+
+class _Measures(NamedTuple):
+    """Each is of weights[0] times one point of the path plus weights[1] times the next."""
+
+    points: np.ndarray
+    weights: np.ndarray  # Mx2
+    values: np.ndarray  # Mx2
+    informations: np.ndarray  # Mx2x2
+
+    def errors(self, places: np.ndarray) -> np.ndarray:
+        """Squared, in standard deviations."""
+        misses = (
+            self.weights[:, :1] * places[self.points]
+            + self.weights[:, 1:] * places[self.points + 1]
+            - self.values
+        )
+        return np.einsum("mi,mij,mj->m", misses, self.informations, misses)
+
+
+def is_cut(boxes: np.ndarray, site: Site) -> np.ndarray:
+    margin = 0.004 * site.camera.width
+    return (boxes[:, :2] < margin).any(axis=1) | (
+        boxes[:, 2:] > np.array([site.camera.width, site.camera.height]) - margin
+    ).any(axis=1)
+
+
+def smooth(rows: np.ndarray, height: float, site: Site) -> Path:
+    """Detections give places, followed points give velocities, and acceleration is kept small.
+
+    Args:
+        rows: `OBSERVATION`s, with at least one detection whose ray meets the road.
+        height: Of the object's middle. Its range is where its ray comes down to that, since the range of
+            single boxes varies far more than the road does.
+        site: The camera.
+    """
+    first, last = (round(seconds / STEP) for seconds in (rows["seconds"].min(), rows["seconds"].max()))
+    count = max(last - first + 1, 2)
+    places, velocities = _measures(rows, height, site, first, count)
+    prior = _prior(count)
+    _add(prior, np.zeros(2 * count), *_waiting(rows["seconds"], first, count))
+
+    # Points may have stuck to the background, so detections alone decide at first which steps are believed.
+    trusts = np.ones(len(places.points)), np.full(len(velocities.points), 0.02)
+    for _ in range(_ROUNDS):
+        bands, totals = prior.copy(), np.zeros(2 * count)
+        for measures, trust in zip((places, velocities), trusts, strict=True):
+            _add(bands, totals, measures, trust)
+        factor = cholesky_banded(bands, check_finite=False)
+        fitted = cho_solve_banded((factor, False), totals, check_finite=False).reshape(count, 2)
+        trusts = (
+            1 / (1 + places.errors(fitted) / _OUTLIER**2),
+            1 / (1 + velocities.errors(fitted) / _OUTLIER**2),
+        )
+
+    # The covariances are those of random paths drawn from the fit, which is far quicker than inverting it.
+    noise = np.random.default_rng(0).standard_normal((2 * count, _DRAWS))
+    draws = solve_banded((0, 4), factor, noise, check_finite=False).reshape(count, 2, _DRAWS)
+    draws = np.concatenate([draws, np.gradient(draws, STEP, axis=0)], axis=1)
+    states = np.hstack([fitted + site.eye[:2], np.gradient(fitted, STEP, axis=0)])
+    return Path((first + np.arange(count)) * STEP, states, draws @ draws.swapaxes(1, 2) / _DRAWS)
+
+
+def _measures(
+    rows: np.ndarray, height: float, site: Site, first: int, count: int
+) -> tuple[_Measures, _Measures]:
+    """Of places, from the foot of the camera, and of velocities."""
+
+    def between(seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = np.floor(seconds / STEP - first).astype(int).clip(0, count - 2)
+        return points, seconds / STEP - first - points
+
+    places = site.along(rows["center"], height)
+    seen, places = rows[np.isfinite(places[:, 0])], places[np.isfinite(places[:, 0])]
+    shares = _BOX_ERROR + _HIDDEN_ERROR * np.maximum(seen["hidden"], is_cut(seen["box"], site))
+    errors = shares[:, None] * (seen["box"][:, 2:] - seen["box"][:, :2]) + _EDGE_ERROR
+    points, later = between(seen["seconds"])
+    informations = np.linalg.inv(site.covariances(places, height, errors))
+    of_places = _Measures(points, np.column_stack([1 - later, later]), places - site.eye[:2], informations)
+
+    ends = site.along(rows["followed"], height)
+    steps = ends - site.along(rows["followed"] - rows["step"], height)
+    seen, ends, steps = (column[np.isfinite(steps[:, 0])] for column in (rows, ends, steps))
+    spans = seen["step_seconds"][:, None]
+    noise = site.covariances(ends, height, np.full((len(seen), 2), _FLOW_ERROR))
+    noise += (_FLOW_SHARE**2 * (steps**2).sum(axis=1) + _LEAST_STEP_ERROR**2)[:, None, None] * np.eye(2)
+    points, _ = between(seen["seconds"] - spans[:, 0] / 2)
+    weights = np.tile([-1 / STEP, 1 / STEP], (len(seen), 1))
+    return of_places, _Measures(points, weights, steps / spans, np.linalg.inv(noise / spans[..., None] ** 2))
+
+
+def _waiting(seconds: np.ndarray, first: int, count: int) -> tuple[_Measures, np.ndarray]:
+    """A velocity of 0 inside each long gap, which only an object that stood on both sides of it has."""
+    times = (first + np.arange(count - 1)) * STEP
+    after = np.searchsorted(seconds, times).clip(1, len(seconds) - 1)
+    start, end = seconds[after - 1], seconds[after]
+    points = np.flatnonzero((end - start > LONGEST_GAP) & (times > start + 1) & (times < end - 1))
+    weights, informations = (
+        np.tile([-1 / STEP, 1 / STEP], (len(points), 1)),
+        np.tile(np.eye(2), (len(points), 1, 1)),
+    )
+    return _Measures(points, weights, np.zeros((len(points), 2)), informations), np.ones(len(points))
+
+
+def _prior(count: int) -> np.ndarray:
+    """The upper bands of the normal equations of x0, y0, x1, y1, ..., as LAPACK stores them."""
+    bands = np.zeros((5, count, 2))
+    slow = np.array([-1, 1]) / (STEP * _USUAL_SPEED * np.sqrt(count - 1))
+    for stencil in np.array([1, -2, 1]) / (AGILITY * STEP**1.5), slow:
+        for row, column in zip(*np.triu_indices(len(stencil)), strict=True):
+            bands[4 - 2 * (column - row), column : count - len(stencil) + 1 + column] += (
+                stencil[row] * stencil[column]
+            )
+    return bands.reshape(5, -1)
+
+
+def _add(bands: np.ndarray, totals: np.ndarray, measures: _Measures, trusts: np.ndarray) -> None:
+    weights, informations = measures.weights, measures.informations * trusts[:, None, None]
+    blocks = np.einsum("ma,mb,mij->maibj", weights, weights, informations).reshape(-1, 4, 4)
+    pulls = np.einsum("ma,mij,mj->mai", weights, informations, measures.values).reshape(-1, 4)
+    starts, (rows, columns) = 2 * measures.points[:, None], np.triu_indices(4)
+    np.add.at(bands, (4 + rows - columns, starts + columns), blocks[:, rows, columns])
+    np.add.at(totals, starts + np.arange(4), pulls)

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ovmono3d_core.roadside.traffic.road_users import road_users
+from ovmono3d_core.settings import DetectorSettings
+
+SETTINGS = DetectorSettings(prompts="car, truck")
+
+
+def users(site, *tracks):
+    rows = np.concatenate(tracks)
+    rows = rows[np.argsort(rows["seconds"], kind="stable")]
+    parts = np.split(rows, np.searchsorted(rows["seconds"], np.arange(3, rows["seconds"].max(), 20)))
+    return list(road_users(parts, site, SETTINGS))
+
+
+def oncoming(seconds):
+    return 75 - 10 * seconds, 2
+
+
+def test_an_oncoming_car_faces_us_at_its_speed_from_its_first_frame(site, observed):
+    (user,) = users(site, observed(1, 0, 5.5, oncoming))
+    assert user.speeds == pytest.approx(10, rel=0.08) and np.median(user.speeds) == pytest.approx(
+        10, rel=0.02
+    )
+    assert np.degrees(abs(user.headings)) == pytest.approx(180, abs=4)
+    assert (abs(user.speeds - 10) < 3 * user.speed_deviations).all()
+
+
+def test_a_track_broken_by_an_occlusion_is_one_road_user_of_one_class(site, observed):
+    beside = observed(3, 3.5, 5.5, lambda t: (20 + 10 * (t - 3.5), -2))
+    found = users(site, observed(1, 0, 1.5, oncoming, label=1), observed(2, 3.5, 5.5, oncoming), beside)
+    assert [(user.label, *user.seconds[[0, -1]]) for user in found] == [("car", 0, 5.5), ("car", 3.5, 5.5)]
+    assert found[0].places[25] == pytest.approx([50, 2], abs=0.5)
+
+
+def test_a_queue_that_is_hidden_while_it_waits_keeps_its_order_and_headings(site, observed):
+    def queued(stop):
+        return lambda t: (stop + max(4 - t, 0) ** 2 - max(t - 45, 0) ** 2, 2)
+
+    pieces = [
+        observed(10 * stop + n, *span, queued(stop))
+        for stop in (35, 42)
+        for n, span in enumerate([(0, 8), (41, 49)])
+    ]
+    found = users(site, *pieces)
+    assert sorted(user.places[250, 0] for user in found) == pytest.approx([35, 42], abs=1)
+    for user in found:
+        assert not user.moving[250] and np.degrees(abs(user.headings)) == pytest.approx(180, abs=10)
+
+
+def test_flashes_parts_and_faint_scenery_are_no_road_users(site, observed):
+    cab = observed(2, 1, 4, lambda t: np.add(oncoming(t), (0.2, 0.1)), score=0.2)
+    flash, bin_ = observed(3, 2, 2.5, lambda t: (30, -9)), observed(4, 0, 6, lambda t: (40, 12), score=0.1)
+    found = users(
+        site, observed(1, 0, 5.5, oncoming), cab, flash, bin_, observed(5, 0, 6, lambda t: (25, -6))
+    )
+    assert sorted((user.moved, round(user.places[-1, 1])) for user in found) == [(False, -6), (True, 2)]
+
+
+def test_a_parked_car_does_not_gather_observations_for_ever(site, observed):
+    found = users(site, observed(1, 0, 1300, lambda t: (25, -6)))
+    assert len(found) == 3 and not any(user.moved for user in found)
+
+
+def test_the_calibrations_error_is_that_of_speeds_under_other_mounts(site):
+    covariance = np.array([[0.25, 0, 0.02], [0, 1, 0], [0.02, 0, 0.004]])
+    ends, speeds = np.array([[40, 3], [40.5, 3]]), []
+    for change in np.random.default_rng(0).multivariate_normal(np.zeros(3), covariance, 400):
+        camera = site.camera.mounted(8 * np.exp(change[2]), 15 + change[0], change[1])
+        rays = camera.rays(site.pixels(ends))
+        speeds.append(
+            np.linalg.norm(np.diff(rays * (camera.ground[3] / (rays @ camera.up))[:, None], axis=0))
+        )
+    stated = replace(site, mount_covariance=covariance).speed_errors(ends[:1], np.zeros(1))
+    assert stated == pytest.approx(np.std(np.log(speeds)), rel=0.15)
