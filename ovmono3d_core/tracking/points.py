@@ -18,6 +18,7 @@ _SPACING, _WEAKEST_CORNER = 4, 0.002  # pixels; of the picture's strongest
 _WINDOW, _LEVELS = (11, 11), 4
 _UNTIL = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03
 _ROUND_TRIP = 0.7  # pixels by which the way back may miss
+_LARGEST_CHANGE = 3.0  # of a window, in its usual changes
 
 _MOST_VIEWS, _VIEW_LIFETIME = 10, 5.0  # seconds
 _VIEW_SECONDS, _VIEW_METRES = 0.2, 0.005  # a view nearer than either to the one before it adds nothing
@@ -26,6 +27,7 @@ _POINT = np.dtype(
     [
         ("pixel", float, 2),  # in the source picture
         ("flow", float, 2),  # since the last frame
+        ("change", float),  # by which its window usually differs from frame to frame; 0 if not known
         ("key_pixel", float, 2),  # in the last key frame
         ("rays", float, (_MOST_VIEWS, 3)),  # from each kept view, in the fixed frame's axes; NaN if unseen
     ]
@@ -80,7 +82,12 @@ class Points:
             rates = (last.rates + frame.rates) / 2 if last.rates.any() else frame.rates
             self._views[-1] = self._views[-1]._replace(rates=rates)
         before = self.pixels
-        after, kept = _followed(last, frame, before, self._points["flow"])
+        after, kept, changes = _followed(last, frame, before, self._points["flow"])
+        # An occluder that enters a window drags the point along both ways, but changes the window suddenly.
+        usual = np.where(self._points["change"] > 0, self._points["change"], changes)
+        if kept.any():
+            kept &= changes < _LARGEST_CHANGE * usual * max(np.median((changes / usual)[kept]), 1)
+        self._points["change"] = usual + (changes - usual) / 4
         flow, self._points = Flow(before[kept], after[kept]), self._points[kept]
         self._points["pixel"], self._points["flow"] = flow.after, flow.after - flow.before
         return flow
@@ -111,7 +118,7 @@ class Points:
             added["flow"] = nearest["flow"]
             added["pixel"] += nearest["pixel"] - nearest["key_pixel"]
         if key_frame is not frame:
-            added["pixel"], found = _followed(key_frame, frame, fresh, added["pixel"] - fresh)
+            added["pixel"], found, _ = _followed(key_frame, frame, fresh, added["pixel"] - fresh)
             added = added[found]
         self._points = np.concatenate([kept, added])
         self._count_at_key_frame = len(self)
@@ -171,12 +178,10 @@ def _to_source(pixels: np.ndarray, frame: Frame) -> np.ndarray:
     return (pixels + 0.5) * frame.scale - 0.5
 
 
-def _followed(
-    last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where the pixels went, and which of them also lead back to where they came from."""
+def _followed(last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Where the pixels went, which of them lead back too, and their windows' changes in grey levels."""
     if not len(pixels):
-        return pixels, np.empty(0, bool)
+        return pixels, np.empty(0, bool), np.empty(0)
     start, guess = (
         ((pixels + 0.5) / last.scale - 0.5).astype(np.float32),
         (guess / last.scale).astype(np.float32),
@@ -187,8 +192,8 @@ def _followed(
         "criteria": _UNTIL,
         "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
     }
-    end, there, _ = cv2.calcOpticalFlowPyrLK(last.gray, frame.gray, start, start + guess, **options)
+    end, there, changes = cv2.calcOpticalFlowPyrLK(last.gray, frame.gray, start, start + guess, **options)
     back, here, _ = cv2.calcOpticalFlowPyrLK(frame.gray, last.gray, end, end - guess, **options)
     inside = ((end >= 0) & (end <= np.array(frame.gray.shape[::-1]) - 1)).all(axis=1)
     kept = (there & here).ravel().astype(bool) & inside & (np.hypot(*(back - start).T) < _ROUND_TRIP)
-    return _to_source(end, frame), kept
+    return _to_source(end, frame), kept, changes.ravel() + 1.0
