@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ovmono3d_core.cli import bag_detect
+from ovmono3d_core.cli import bag_detect, bag_label
 from ovmono3d_core.cli.intrinsics import Intrinsics
 from ovmono3d_core.cli.options import add_fps, add_overwrite, claim_outputs
 from ovmono3d_core.errors import InputError
@@ -33,6 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_fps(conversion)
     Intrinsics.add_arguments(conversion)
     conversion.set_defaults(action=_convert)
+
+    label = actions.add_parser("label", help="turn a bag into a training set, with measured ranges")
+    bag_label.add_label_arguments(label)
+    label.set_defaults(action=bag_label.label)
+
+    correct = actions.add_parser("correct", help="carry corrections in a COCO file over to such a set")
+    bag_label.add_correct_arguments(correct)
+    correct.set_defaults(action=bag_label.correct)
 
 
 def run(arguments: argparse.Namespace) -> int:

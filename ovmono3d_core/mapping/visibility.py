@@ -60,7 +60,7 @@ def clear_views(
     free |= (shares * ~nearer > 1 - _MOST_HIDDEN).any(axis=1)
     if depth is not None:
         deviations = np.sqrt(np.einsum("nii->n", objects["covariance"][rows]))
-        measured = _sample(depth, boxes / ([camera.width, camera.height] * 2))
+        measured = middle_depths(depth, boxes, camera)
         valid = (measured > 0) & np.isfinite(measured)
         hidden = valid & (measured < (cuboids[..., 2].min(axis=1) - deviations)[:, None])
         free = np.where(valid.mean(axis=1) > 0.5, hidden.sum(axis=1) < _MOST_HIDDEN * valid.sum(axis=1), free)
@@ -76,8 +76,9 @@ def _widest_cosine(camera: Camera) -> float:
     return 1 / math.hypot(1, *(corner - center) / camera.K.diagonal()[:2])
 
 
-def _sample(depth: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """A grid of depths in the middle of each box, whose corners are given as shares of the image."""
+def middle_depths(depth: np.ndarray, boxes: np.ndarray, camera: Camera) -> np.ndarray:
+    """Nx25 samples of a registered depth image, from the middle of N boxes that lie in the camera's image."""
+    boxes = boxes / ([camera.width + 1, camera.height + 1] * 2)
     places = boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[..., None] * _DEPTH_SAMPLES
     columns, rows = ((places[:, axis] * depth.shape[1 - axis]).astype(int) for axis in (0, 1))
     return depth[rows[:, :, None], columns[:, None]].reshape(len(boxes), -1)

@@ -108,7 +108,7 @@ def motorcycle(recording, detector, monkeypatch):
         detector.configure(**settings)
         return detector
 
-    for command in ("bag_detect", "detect", "eval"):
+    for command in ("bag_detect", "bag_label", "detect", "eval"):
         monkeypatch.setattr(f"ovmono3d_core.cli.{command}.Detector", shared)
     monkeypatch.setattr(detector, "close", lambda: None)
     recording.rgb, recording.camera = demo_frame()

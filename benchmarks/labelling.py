@@ -1,0 +1,74 @@
+"""Label the first half of a video with poses, fine-tune on it, and measure single frames of the second half.
+
+Usage: python benchmarks/labelling.py ../shared/data/kitchen/video.json OUTPUT [KEY=VALUE ...]
+
+The labels use no depth. The measure is the median of |z / truth - 1| over the mugs and books that are wholly
+in view, where the truth is the median depth of the box's middle ninth, plus half the thing's thickness.
+"""
+
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ovmono3d_core import Camera, Detector
+from ovmono3d_core.cli.main import main as ovmono3d
+from ovmono3d_core.io.bags.convert import START, convert
+from ovmono3d_core.io.bags.writer import BagWriter
+from ovmono3d_core.io.datasets.kitti_raw import DriveFrame
+from ovmono3d_core.io.images import read_depth, read_rgb
+
+PROMPTS, HALF_THICKNESS = "mug, book, chair, television", {"mug": 0.035, "book": 0.01}
+RECIPE = Path(__file__).parents[1] / "training/finetune.yaml"
+
+
+def run(*words: object) -> None:
+    if status := ovmono3d(list(map(str, words))):
+        raise SystemExit(status)
+
+
+def range_errors(frames: list[DriveFrame], weights: str) -> str:
+    detector, errors = Detector(PROMPTS, weights=weights), []
+    for frame in frames:
+        if frame.load_depth is not None:
+            found, depth = detector(frame.load_rgb(), frame.camera), frame.load_depth()
+            for label, box, (_, _, z) in zip(found.labels, found.tight_boxes2d, found.centers, strict=True):
+                (x1, y1), (x2, y2) = np.linspace(box[:2], box[2:], 4)[1:3].astype(int)
+                middle = depth[y1 : y2 + 1, x1 : x2 + 1]
+                whole = (box[:2] > 2).all() and (box[2:] < np.subtract(depth.shape[::-1], 2)).all()
+                if label in HALF_THICKNESS and whole and (middle > 0).any():
+                    errors.append(abs(z / (np.median(middle[middle > 0]) + HALF_THICKNESS[label]) - 1))
+    return f"{np.median(errors):.1%} over {len(errors)} boxes"
+
+
+def main(video: Path, output: Path, changes: list[str]) -> None:
+    frames = [
+        DriveFrame(
+            image["id"],
+            Camera(image["K"], image["width"], image["height"], up=image["up"]),
+            partial(read_rgb, video.parent / image["file_path"]),
+            stamp=START + round(1e9 * image["stamp"]),
+            load_depth=image.get("depth_path") and partial(read_depth, video.parent / image["depth_path"]),
+            world_from_camera=np.array(image["world_from_camera"]),
+            track_ids=[],
+        )
+        for image in json.loads(video.read_bytes())["images"]
+    ]
+    first, second = frames[: len(frames) // 2], frames[len(frames) // 2 :]
+    with BagWriter(output / "bag", video) as writer:
+        convert(None, first, writer)
+    run(
+        "bag", "label", output / "bag", "-o", output / "set", "--prompts", PROMPTS, "--gravity-frame", "level"
+    )
+    changes = [f"--set={change}" for change in (f"data.0.path={output / 'set/train.json'}", *changes)]
+    run("train", RECIPE, "--output", output / "run", *changes)
+    for weights in ("open", str(output / "run/weights.safetensors")):
+        print(f"Range error with {weights}: {range_errors(second, weights)}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -1,0 +1,1 @@
+"""A training set from a recording, with ranges that were measured and not guessed."""
