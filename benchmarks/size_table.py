@@ -3,8 +3,8 @@
 Usage: python benchmarks/size_table.py [FOLDER]
 
 FOLDER holds the package's .sh3f catalogues. A model counts when its English name equals a name or
-alias in the table, case aside. The spread of one side is hypot(scale_spread, shape_spread), so
-honest Gaussian spreads would put 68% of sides within one spread and 95% within two.
+alias in the table, case aside. The std of one side is hypot(scale_std, shape_std), so
+honest Gaussian stds would put 68% of sides within one std and 95% within two.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ Size = tuple[float, float, float]  # length >= width, height; metres
 class Prior(NamedTuple):
     name: str
     size: Size
-    spread: float
+    std: float
 
 
 def read_priors(path: Path) -> dict[str, Prior]:
@@ -40,9 +40,9 @@ def read_priors(path: Path) -> dict[str, Prior]:
     priors = {}
     for row in csv.DictReader(line for line in lines if not line.startswith("#")):
         size = (float(row["length"]), float(row["width"]), float(row["height"]))
-        spread = float(np.hypot(float(row["scale_spread"]), float(row["shape_spread"])))
+        std = float(np.hypot(float(row["scale_std"]), float(row["shape_std"])))
         for word in filter(None, [row["name"], *row["aliases"].split("|")]):
-            priors[word] = Prior(row["name"], size, spread)
+            priors[word] = Prior(row["name"], size, std)
     return priors
 
 
@@ -62,17 +62,17 @@ def report(matches: dict[Prior, list[Size]]) -> None:
     """Print the agreement over all matched models, then the entries that disagree most."""
     errors = {prior: np.abs(np.log(np.divide(real, prior.size))) for prior, real in matches.items()}
     error = np.concatenate(list(errors.values()))
-    in_spreads = np.concatenate([value / prior.spread for prior, value in errors.items()])
+    in_stds = np.concatenate([value / prior.std for prior, value in errors.items()])
 
     print(f"{len(error)} models matched to {len(matches)} entries\n")
-    print(f"{'side':8}{'median |log ratio|':>20}{'within 1 spread':>18}{'within 2':>11}")
+    print(f"{'side':8}{'median |log ratio|':>20}{'within 1 std':>18}{'within 2':>11}")
     for side, axes in {"length": [0], "width": [1], "height": [2], "all": [0, 1, 2]}.items():
-        one, two = (np.mean(in_spreads[:, axes] <= limit) for limit in (1, 2))
+        one, two = (np.mean(in_stds[:, axes] <= limit) for limit in (1, 2))
         print(f"{side:8}{np.median(error[:, axes]):20.3f}{one:18.1%}{two:11.1%}")
 
-    print("\nWorst entries (median error of the worst side, in spreads; sizes in metres)")
+    print("\nWorst entries (median error of the worst side, in stds; sizes in metres)")
     print(f"{'entry':20}{'models':>6}{'error':>7}  {'table':22}catalogue median")
-    worst = {prior: np.median(e, axis=0).max() / prior.spread for prior, e in errors.items()}
+    worst = {prior: np.median(e, axis=0).max() / prior.std for prior, e in errors.items()}
     for prior in sorted(worst, key=lambda prior: -worst[prior])[:WORST_SHOWN]:
         stated = " ".join(f"{side:.3f}" for side in prior.size)
         real = " ".join(f"{side:.3f}" for side in np.median(matches[prior], axis=0))

@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +18,11 @@ from ovmono3d_core.detect.region import check_region, stands_in
 from ovmono3d_core.detect.road_users import RoadUsers
 from ovmono3d_core.detect.selection import Boxes, select
 from ovmono3d_core.detect.upright import turned_back
+from ovmono3d_core.detect.views import Candidates
 from ovmono3d_core.detections import Detections, Detections2D
 from ovmono3d_core.engines import cache
 from ovmono3d_core.errors import EngineError, InputError
+from ovmono3d_core.geometry.boxes2d import nms
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import quarter_turns
 from ovmono3d_core.geometry.intrinsics import check_intrinsics
@@ -35,6 +38,11 @@ from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.stream import Stream, StreamSettings
 
 Prompts = Sequence[str] | str
+ViewCache = Callable[..., list[Candidates]]  # given a `find`, and then its arguments
+# The score model reorders boxes, so it is given more than are wanted, and weaker ones.
+_FEWEST_CANDIDATES = 100
+_WEAKEST_CANDIDATE = 0.02  # the network's own score, over the lowest threshold
+_SAME_OUTLINE = 0.65  # IoU
 log = logging.getLogger(__name__)
 
 
@@ -144,9 +152,17 @@ class Detector:
         return self.timed(rgb, camera, depth, prompts)[0]
 
     def timed(
-        self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None, prompts: Prompts | None = None
+        self,
+        rgb: np.ndarray,
+        camera: Camera,
+        depth: np.ndarray | None = None,
+        prompts: Prompts | None = None,
+        view_cache: ViewCache | None = None,
     ) -> tuple[Detections, dict[str, float]]:
-        """The same as a call, with the seconds spent in the stages "network", "select" and "lift"."""
+        """The same as a call, with the seconds spent in the stages "network", "select" and "lift".
+
+        `view_cache` is for a fixed camera, and reuses the candidates of views that have not changed.
+        """
         plan = self._plan_for(prompts)
         settings, mode = plan.settings, plan.mode
         self._check(plan, rgb, camera, depth)
@@ -156,17 +172,12 @@ class Detector:
         with self._frame_lock:
             # Boxes that turn out to be out of range must not use up `max_detections`.
             most = MAX_DETECTIONS if settings.limits_range else settings.max_detections
-            (boxes, scores, queries), seconds = self._boxes(plan, rgb, camera, most)
+            (boxes, scores, queries), seconds = self._boxes(plan, rgb, camera, most, view_cache)
             started = time.perf_counter()
             labels, priors = [settings.prompts[query] for query in queries], plan.priors.rows(queries)
             found = self._lift(mode, LiftInput(rgb, camera, depth, labels, scores, boxes, priors))
 
-        kept = found.scores >= plan.thresholds[queries]  # the lifter may have lowered a score
-        if settings.limits_range:
-            ranges = np.linalg.norm(found.centers, axis=1)
-            kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
-        order = np.argsort(-found.scores, kind="stable")
-        found = found[order[kept[order]][: settings.max_detections]]
+        found = _reported(found, queries, plan)
         return found, seconds | {"lift": time.perf_counter() - started}
 
     def detect2d(self, rgb: np.ndarray, camera: Camera, prompts: Prompts | None = None) -> Detections2D:
@@ -224,7 +235,7 @@ class Detector:
         _check_frame(rgb, camera, depth)
         plan.mode.check(camera)
         warning = check_intrinsics(camera, camera.cropped)
-        self._warn_once(warning, warning)
+        self._warn_once(f"intrinsics of {camera.width}x{camera.height}", warning)
 
     def _warn_once(self, kind: str, warning: str | None) -> None:
         if warning and kind not in self._warned:
@@ -232,24 +243,25 @@ class Detector:
             log.warning("%s", warning)
 
     def _boxes(
-        self, plan: _Plan, rgb: np.ndarray, camera: Camera, most: int
+        self, plan: _Plan, rgb: np.ndarray, camera: Camera, most: int, view_cache: ViewCache | None = None
     ) -> tuple[Boxes, dict[str, float]]:
         settings, detector2d, started = plan.settings, self.models.detector2d, time.perf_counter()
         check_region(settings.region, camera.width, camera.height)
         turns = quarter_turns(camera.up)
         upright = np.ascontiguousarray(np.rot90(rgb, turns))
         views = plan.mode.views(camera, turns, detector2d.layout, settings)
-        candidates = detector2d.find(upright, views, plan.queries)
+        find = detector2d.find if view_cache is None else partial(view_cache, detector2d.find)
+        candidates = find(upright, views, plan.queries)
         inferred = time.perf_counter()
 
-        candidates = [plan.road_users.assemble(found) for found in candidates]
-        least = np.where(plan.thresholds > 1, np.inf, plan.thresholds.clip(max=0.09))
-        found = select(views, candidates, least, MAX_DETECTIONS if settings.region else most)
+        limit = MAX_DETECTIONS if settings.region else max(2 * most, _FEWEST_CANDIDATES)
+        found = select(views, candidates, _WEAKEST_CANDIDATE * plan.thresholds.min(), limit)
+        found = plan.road_users.assemble(found, max(upright.shape))
+        found = found.rows(found.scores >= plan.thresholds[found.queries])
         found = found._replace(boxes=turned_back(found.boxes, turns, upright.shape))
         found = plan.mode.revise(found, camera, plan.priors)
-        kept = stands_in(settings.region, found.boxes) & (found.scores >= least[found.queries])
-        order = np.argsort(-found.scores, kind="stable")
-        found = Boxes(*(column[order[kept[order]][:most]] for column in found))
+        kept = stands_in(settings.region, found.boxes) & (found.scores >= plan.thresholds[found.queries])
+        found = found.rows(kept).best_first().rows(slice(most))
         return found, {"network": inferred - started, "select": time.perf_counter() - inferred}
 
     def _lift(self, mode: Mode, seen: LiftInput) -> Detections:
@@ -269,6 +281,21 @@ class Detector:
         queries = self.models.detector2d.queries(prompts, [*negatives, *road_users.parts])
         thresholds = np.array(settings.thresholds(prompts) + [np.inf] * len(negatives))
         return _Plan(settings, MODES[settings.mode], queries, road_users, thresholds, priors)
+
+
+def _reported(found: Detections, queries: np.ndarray, plan: _Plan) -> Detections:
+    """Those that the settings keep, best first. The lifter may have lowered scores and grown 2D boxes."""
+    settings, scores = plan.settings, np.zeros(len(found))
+    order = np.argsort(-found.scores, kind="stable")
+    # A part and the whole often grow into the same cuboid. The weaker is then certainly wrong.
+    distinct = order[nms(found.boxes2d[order], queries[order], _SAME_OUTLINE, 1)]
+    scores[distinct] = found.scores[distinct]
+    kept = scores >= plan.thresholds[queries]
+    if settings.limits_range:
+        ranges = np.linalg.norm(found.centers, axis=1)
+        kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
+    order = np.argsort(-scores, kind="stable")
+    return replace(found, scores=scores)[order[kept[order]][: settings.max_detections]]
 
 
 def _check_keys(new: DetectorSettings, old: DetectorSettings) -> None:

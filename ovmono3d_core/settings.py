@@ -101,8 +101,9 @@ class DetectorSettings(Settings):
         (), description="Look-alikes to leave out: a box that fits one of these best is dropped."
     )
     score_threshold: Score = Field(
-        0.09,
-        description="Lowest score kept. 0 keeps the best max_detections. With another detector the default "
+        0.3,
+        description="Lowest score kept. A score is the probability that the box is right. "
+        "0 keeps the best max_detections. With another detector the default "
         "is 0.1 (OWL) or 0.25 (Grounding DINO).",
     )
     prompt_thresholds: dict[Prompt, Score] = Field(

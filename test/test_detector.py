@@ -130,6 +130,26 @@ def test_a_size_outlasts_its_prompt(detector):
     assert detector.settings.sizes == {"Chair": (1, 1, 1)}
 
 
+def test_no_two_boxes_of_one_label_are_the_same_and_rotations_are_exact(detector):
+    detector.configure(prompts=["motorcycle", "cardboard box"], score_threshold=1e-4)
+    found = detector(RGB, CAMERA)
+    alike = np.array(found.labels)[:, None] == found.labels
+    assert np.triu(box_iou(found.boxes2d, found.boxes2d) * alike, 1).max() <= 0.65
+    assert np.allclose(found.rotations @ found.rotations.transpose(0, 2, 1), np.eye(3), atol=1e-9)
+
+
+def test_the_demo_has_one_motorcycle_and_no_rider(detector):
+    assert detector(RGB, CAMERA, prompts=samples.DEMO_PROMPTS).labels.count("motorcycle") == 1
+    assert not len(detector(RGB, CAMERA, prompts=["cyclist", "motorcyclist"]))
+
+
+def test_a_flat_thing_of_given_size_lies_flat(detector):
+    detector.configure(sizes={"pallet": (1.2, 0.8, 0.14), "tray": (0.4, 0.3, 0.01)})
+    camera = CAMERA.mounted(1.1, 12, 0)
+    found = detector.lift(RGB, camera, [[300, 100, 380, 400]] * 2, ["pallet", "tray"])
+    assert found.rotations[:, :, 2] @ camera.up == pytest.approx([1, 1])
+
+
 def test_absent_things_are_not_found(detector):
     assert not len(detector(RGB, CAMERA, prompts=["giraffe", "pizza", "sailboat", "piano", "toothbrush"]))
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ovmono3d_core.detect.views import Candidates
+from ovmono3d_core.detect.selection import Boxes, without_duplicates
 from ovmono3d_core.prompts import singular_key
 
 _MACHINES = {"cyclist": "bicycle", "bicyclist": "bicycle", "motorcyclist": "motorcycle"}
 _SMALLEST_PERSON, _LARGEST_PERSON = (0.2, 0.2, 1.0), (1.0, 1.0, 2.1)  # metres
-_WEAKEST_PART = 0.04
+_WEAKEST_PART = 0.02
 _PAIR_GAIN = 1.5  # two parts in the right places are better evidence than either
-# A machine with no rider found may be parked, or too far off to tell. Most bicycles are parked.
-_RIDERLESS = {"bicycle": 0.3, "motorcycle": 0.6}
 _SHORTEST, _TALLEST = 0.5, 2.2  # a rider's box, in heights of the machine's
+# The chance that a machine with no rider found has one: low, but for a motorcycle too small to show a rider.
+_RIDERLESS, _FAR_MOTORCYCLE, _FAR = 0.1, 0.6, 0.08  # the last is of the frame's long side
 
 
 class RoadUsers:
@@ -31,35 +31,38 @@ class RoadUsers:
         self._people = people + [row for row, name in enumerate(names) if name == "person"]
         self._riders = {row: names.index(machine) for row, machine in riders.items()}
 
-        # What each query's boxes stand for by themselves, and how surely.
-        self._owners, self._gains = np.arange(len(names)), np.ones(len(names))
-        for row, part in enumerate(self.parts, len(keys)):
-            if part != "person":
-                self._owners[row] = next(rider for rider, machine in riders.items() if machine == part)
-                self._gains[row] = _RIDERLESS[part]
-            else:
-                self._owners[row] = keys.index("pedestrian") if "pedestrian" in keys else -1
+        # The prompt that each query's boxes count for by themselves, or -1.
+        owners = {machine: rider for rider, machine in riders.items()}
+        owners["person"] = keys.index("pedestrian") if "pedestrian" in keys else -1
+        self._owners = np.array([*range(len(keys)), *(owners[part] for part in self.parts)], dtype=int)
+        self._motorcycles = np.array([name == "motorcycle" for name in names])
 
-    def assemble(self, found: Candidates) -> Candidates:
+    def assemble(self, found: Boxes, long_side: int) -> Boxes:
         """A person on a machine becomes one rider. No query of the result is a part's."""
         if not (self.parts or self._riders):
             return found
-        boxes, scores, queries = found[:3]
-        kept, riders = self._owners[queries] >= 0, []
+        boxes, scores, queries = found
+        owners, riders = self._owners[queries], []
+        kept = owners >= 0
         for rider, machine in self._riders.items():
             people, machines = (
                 np.flatnonzero(np.isin(queries, rows) & (scores > _WEAKEST_PART))
-                for rows in (self._people, machine)
+                for rows in ([*self._people, rider], machine)
             )
             on, under = np.nonzero(_rides(boxes[people, None], boxes[machines]))
             on, under = people[on], machines[under]
             low, high = np.minimum(boxes[on], boxes[under]), np.maximum(boxes[on], boxes[under])
-            together = np.minimum(_PAIR_GAIN * np.sqrt(scores[on] * scores[under]), 1)
+            together = _PAIR_GAIN * np.sqrt(scores[on] * scores[under])
+            together = np.minimum(together, 1 - (1 - scores[on]) * (1 - scores[under]))
             riders.append((np.hstack([low[:, :2], high[:, 2:]]), together, np.full(len(on), rider)))
             kept[on[together > scores[on]]] = False
             kept[under] &= self._owners[machine] == machine
-        singles = boxes[kept], (scores * self._gains[queries])[kept], self._owners[queries[kept]]
-        return Candidates(*map(np.concatenate, zip(singles, *riders, strict=True)))
+
+        far = self._motorcycles[queries] & (boxes[:, 3] - boxes[:, 1] < _FAR * long_side)
+        riderless = np.isin(owners, list(self._riders)) & (owners != queries)
+        scores = scores * np.where(riderless, np.where(far, _FAR_MOTORCYCLE, _RIDERLESS), 1)
+        singles = Boxes(boxes, scores, owners).rows(kept)
+        return without_duplicates(Boxes(*map(np.concatenate, zip(singles, *riders, strict=True))))
 
 
 def _rides(people: np.ndarray, machines: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 _WIDTH = 2048
 _LAST_WORD_WEIGHT = 2.0  # a "garden chair" is a chair
-# Spelling says little, so likeness stays low and narrow: the size table then blends several entries, doubts
+# Spelling says little, so likeness stays low and narrow: the size table then blends several entries, widens
 # the blend, and lets a listed subject outweigh them all.
 _LEAST_LIKENESS, _LIKENESS_RANGE = 0.3, 0.05
 

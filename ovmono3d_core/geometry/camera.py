@@ -124,6 +124,10 @@ class Camera:
     def pitch_known(self) -> bool:
         return self.up is not None and self.angles_known[0]
 
+    def measured(self) -> "Camera":
+        """This camera, without its `up` and `ground` if their pitch is only a guess."""
+        return self if self.up is None or self.pitch_known else replace(self, up=None, ground=None)
+
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Unit rays (...x3) through pixels (...x2)."""
         flat = np.asarray(pixels, dtype=float).reshape(-1, 2)

@@ -6,9 +6,9 @@ UPRIGHT = np.array([0.0, -1.0, 0.0])
 _STEEPEST = 0.9  # sine of the pitch beyond which no side of the picture is its top
 
 
-def up_from_angles(pitch_deg: float, roll_deg: float = 0.0) -> np.ndarray:
+def up_from_angles(pitch_deg: float | np.ndarray, roll_deg: float = 0.0) -> np.ndarray:
     """Pitch is positive looking down; roll is positive with the camera's right side down."""
-    pitch, roll = np.radians([pitch_deg, roll_deg])
+    pitch, roll = np.radians(pitch_deg), np.radians(roll_deg)
     return -np.array([np.sin(roll) * np.cos(pitch), np.cos(roll) * np.cos(pitch), np.sin(pitch)])
 
 

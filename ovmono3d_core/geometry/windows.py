@@ -79,7 +79,7 @@ class Windows(NamedTuple):
     def geometry(self, camera: Camera) -> np.ndarray:
         """Nx5: whether gravity is known, the sine and cosine of the ray's elevation, and `halves`."""
         sines = (self.frames[:, 2] @ _up(camera)).clip(-1, 1)
-        known = np.full(len(sines), camera.up is not None)
+        known = np.full(len(sines), camera.pitch_known)
         return np.column_stack([known, sines, np.sqrt(1 - sines**2), self.halves]).astype(np.float32)
 
     def log_depth_units(self, camera: Camera, cells: int, encoding: str) -> np.ndarray:

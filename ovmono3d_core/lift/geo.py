@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.engines.torch_device import torch_device
+from ovmono3d_core.engines.torch.device import torch_device
 from ovmono3d_core.engines.weights import model_config, model_folder, model_type
 from ovmono3d_core.errors import EngineError
 from ovmono3d_core.geometry.ground import UPRIGHT, quarter_turns
@@ -16,8 +16,8 @@ from ovmono3d_core.networks import metric_depth
 from ovmono3d_core.networks.sam import Segmenter
 from ovmono3d_core.settings import DetectorSettings
 
-_SENSOR_SPREAD, _MODEL_SPREAD = 0.02, 0.3  # of the range
-_MASK_SPREAD = 0.1  # of the longest side
+_SENSOR_STD, _MODEL_STD = 0.02, 0.3  # of the range
+_MASK_STD = 0.1  # of the longest side
 
 
 class GeoLifter:
@@ -42,25 +42,25 @@ class GeoLifter:
     def __call__(self, seen: LiftInput) -> Detections:
         if not seen.labels:
             return Detections.empty()
-        camera, depth, spread = seen.camera, seen.depth, _SENSOR_SPREAD
+        camera, depth, std = seen.camera, seen.depth, _SENSOR_STD
         if depth is None:
-            depth, spread = self._estimate_depth(seen), _MODEL_SPREAD
+            depth, std = self._estimate_depth(seen), _MODEL_STD
         up = UPRIGHT if camera.up is None else camera.up
 
         # A box with no mask or no depth (glass, or past the sensor's range) keeps this answer. So does
-        # the doubt about rotation: the principal axis of a partial view says as little as an outline.
-        cuboids = lift_with_priors(camera, seen.boxes, seen.priors, seen.depth, seen.fixed_camera)
+        # the variance of its rotation: the principal axis of a partial view says as little as an outline.
+        cuboids = lift_with_priors(seen)
         for row, mask in enumerate(self._segmenter.masks(seen.rgb, seen.boxes)):
             if cloud := unproject(camera, depth, seen.boxes[row], *mask):
                 center, size, rotation = fit_cuboid(cloud, up)
                 cuboids.centers[row], cuboids.sizes[row], cuboids.rotations[row] = center, size, rotation
                 usual = np.exp(seen.priors.log_size[row])
-                cuboids.covariances[row] = _center_covariance(center, size, usual, up, spread)
+                cuboids.covariances[row] = _center_covariance(center, size, usual, up, std)
         return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)
 
 
 def _center_covariance(
-    center: np.ndarray, size: np.ndarray, usual: np.ndarray, up: np.ndarray, range_spread: float
+    center: np.ndarray, size: np.ndarray, usual: np.ndarray, up: np.ndarray, range_std: float
 ) -> np.ndarray:
     """Where the size seen is not the usual one, a part is hidden or the mask has taken in something else,
     and the centre is off by up to half the difference."""
@@ -68,10 +68,10 @@ def _center_covariance(
     vertical = (size[2] - usual[2]) / 2
     about_up = np.outer(up, up)
     return (
-        ((_MASK_SPREAD * size.max()) ** 2) * np.eye(3)
+        ((_MASK_STD * size.max()) ** 2) * np.eye(3)
         + level**2 * (np.eye(3) - about_up)
         + vertical**2 * about_up
-        + range_spread**2 * np.outer(center, center)
+        + range_std**2 * np.outer(center, center)
     )
 
 

@@ -1,4 +1,4 @@
-"""The default lifter: the fast model, the solver, and a second look at each box and score."""
+"""The default lifter: a network looks at a crop of each box, and the solver fuses its guesses."""
 
 import hashlib
 import logging
@@ -6,24 +6,22 @@ import logging
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.engines.network import NetworkSpec, open_network
+from ovmono3d_core.engines.network import open_network
+from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.lift.fusion.guesses import fuse, placed_together
+from ovmono3d_core.lift.fusion.noise import fitted_noise
 from ovmono3d_core.lift.head import network_inputs
-from ovmono3d_core.lift.learned_fusion import fuse
-from ovmono3d_core.lift.lifter import LiftInput
-from ovmono3d_core.lift.prior import Cuboids
+from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 from ovmono3d_core.networks.crop_design import Estimates, read_design, weights_path
 from ovmono3d_core.settings import DetectorSettings
 
-_GRAPH_FORMAT = 1
-_DEFAULT_THRESHOLD = DetectorSettings().score_threshold
-_FRAMING_FLOOR, _WELL_FRAMED = 0.15, 0.9
-_WELL_PLACED, _PLACING_POWER = 0.2, 2.0  # a spread of this share of the cuboid's diagonal costs nothing
-_VAGUE_SPREAD = 0.1  # of the range
-_DUPLICATE_IOU, _DUPLICATE_PENALTY = 0.65, 0.25
-_LEAST_OVERLAP = 0.2
+_GRAPH_FORMAT = 2
+_LEAST_OVERLAP = 0.2  # an outline that shares less with its 2D box does not replace it
+_RANKING_SHARE = 0.15  # of a score: enough to order the sure boxes, and too little to spoil calibration
+_WELL_PLACED = 0.4  # the centre's standard deviation over the cuboid's diagonal
 log = logging.getLogger(__name__)
 
 
@@ -41,6 +39,7 @@ class LearnedLifter:
         log.info("Lifting with the weights %s. %s", settings.weights, self._design.terms)
 
     def estimate(self, seen: LiftInput) -> tuple[Windows, Estimates[np.ndarray]]:
+        """Each box's window, and the network's guesses for it."""
         windows = Windows.around(seen.camera, seen.boxes)
         inputs = network_inputs(seen.rgb, seen.camera, windows, self._design)
         return windows, Estimates(*self._network(*inputs.values()))
@@ -50,33 +49,16 @@ class LearnedLifter:
 
 
 def detections_from(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) -> Detections:
-    cuboids = fuse(seen, windows, estimates)
-    if seen.foreign:
-        return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)
+    cuboids = fuse(seen, windows, estimates, fitted_noise())
+    scores = seen.scores * (1 - _RANKING_SHARE * (1 - _quality(estimates, cuboids)))
+    cuboids = placed_together(cuboids, seen, fitted_noise())
     boxes, _ = outlines(seen.camera, corners(*cuboids[:3]))
     agree = box_iou(boxes[:, None], seen.boxes[:, None])[:, 0] > _LEAST_OVERLAP
-    boxes = np.where(agree, boxes, seen.boxes)
-    scores = _rescored(seen.scores, estimates, cuboids)
-    # A part and the whole often grow into the same cuboid.
-    labels = np.array(seen.labels)
-    repeats = (
-        (box_iou(boxes, boxes) > _DUPLICATE_IOU) & (labels[:, None] == labels) & (scores[:, None] < scores)
-    )
-    scores = np.where(repeats.any(axis=1), _DUPLICATE_PENALTY, 1) * scores
-    # Marking down has crowded the scores just over the threshold. This spreads them again, in the same order.
-    excess = np.maximum(scores - _DEFAULT_THRESHOLD, 0)
-    scores = scores - excess + np.sqrt(excess * (1 - _DEFAULT_THRESHOLD))
-    return Detections(seen.labels, scores, boxes, *cuboids, tight_boxes2d=seen.boxes)
+    return Detections(seen.labels, scores, np.where(agree, boxes, seen.boxes), *cuboids, seen.boxes)
 
 
-def _rescored(scores: np.ndarray, estimates: Estimates[np.ndarray], cuboids: Cuboids) -> np.ndarray:
-    """Well framed, well placed cuboids come first. None falls under the default threshold for that.
-
-    A far car is rightly unsure and a wheel is a badly framed car, but both may be what was asked for.
-    """
-    framing = np.interp((1 + np.tanh(estimates.framing / 2)) / 2, (0, _WELL_FRAMED), (_FRAMING_FLOOR, 1))
-    # A vague usual size is the same for all of a prompt's boxes, so it is no reason to mark one down.
-    spreads = np.sqrt(np.trace(cuboids.covariances, axis1=1, axis2=2))
-    spreads = np.minimum(spreads, _VAGUE_SPREAD * np.linalg.norm(cuboids.centers, axis=1))
-    placing = np.minimum(_WELL_PLACED * np.linalg.norm(cuboids.sizes, axis=1) / spreads, 1) ** _PLACING_POWER
-    return scores - np.maximum(scores - _DEFAULT_THRESHOLD, 0) * (1 - framing * placing)
+def _quality(estimates: Estimates[np.ndarray], cuboids: Cuboids) -> np.ndarray:
+    """Near 1 for a box that frames one whole object, whose position is sure for its size."""
+    whole = (1 + np.tanh(estimates.framing / 2)) / 2
+    variances = np.trace(cuboids.covariances, axis1=1, axis2=2) / (cuboids.sizes**2).sum(axis=1)
+    return whole / (1 + variances / _WELL_PLACED**2)

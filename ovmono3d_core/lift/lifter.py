@@ -23,6 +23,16 @@ class LiftInput(NamedTuple):
     foreign: bool = False
 
 
+class Cuboids(NamedTuple):
+    """The 3D fields of `Detections`."""
+
+    centers: np.ndarray
+    sizes: np.ndarray
+    rotations: np.ndarray
+    covariances: np.ndarray
+    rotation_covariances: np.ndarray
+
+
 class Lifter(Protocol):
     """Turns 2D boxes into cuboids."""
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ovmono3d_core.engines.network import NetworkSpec
+from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.lift.learned import LearnedLifter
 from ovmono3d_core.lift.lifter import Lifter
 from ovmono3d_core.lift.prior import PriorLifter

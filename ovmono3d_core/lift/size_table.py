@@ -13,7 +13,8 @@ from ovmono3d_core.limits import MAX_PROMPTS
 from ovmono3d_core.prompts import singular_key, subject
 
 TABLE = Path(__file__).with_name("sizes.csv")
-_GIVEN_SCALE_SPREAD, _GIVEN_SHAPE_SPREAD = 0.03, 0.04
+_GIVEN_SCALE_STD, _GIVEN_SHAPE_STD = 0.03, 0.04
+_FLAT = 0.35  # height over width
 _NEIGHBOURS = 5
 _NEIGHBOUR_TEMPERATURE = 0.02  # of the cosine between embeddings
 _SUBJECT_BONUS = 0.25  # embeddings alone take "person wearing a hard hat" for a hat
@@ -28,11 +29,11 @@ class SizePrior(NamedTuple):
     """One object's, or with a leading axis, several objects'."""
 
     log_size: np.ndarray  # length, width, height
-    scale_spread: np.ndarray  # of the log of overall size
-    shape_spread: np.ndarray  # of the log of each side, on top of that
+    scale_std: np.ndarray  # of the log of overall size
+    shape_std: np.ndarray  # of the log of each side, on top of that
     on_ground: np.ndarray  # probability
     upright: np.ndarray  # probability
-    oddness: np.ndarray = np.zeros(())  # in log size: how far a given one is outside the usual spread
+    oddness: np.ndarray = np.zeros(())  # in log size: how far a given one is past one standard deviation
 
     def rows(self, index: object) -> "SizePrior":
         return SizePrior(*(column[index] for column in self))  # type: ignore[call-overload]
@@ -79,11 +80,14 @@ class SizeTable:
             self._borrowed = borrowed | {key: found[key] for key in unlisted}
         for key in found.keys() & given.keys():
             gap = abs(np.mean(np.log(given[key]) - found[key].log_size))
+            # What is given as flat lies flat, unless its kind is often seen otherwise, as a book is.
+            flat = given[key][2] < _FLAT * min(given[key][:2]) and found[key].upright > 0.5
             found[key] = found[key]._replace(
+                upright=np.maximum(found[key].upright, 0.99 * flat),
                 log_size=np.log(given[key]),
-                scale_spread=np.array(_GIVEN_SCALE_SPREAD),
-                shape_spread=np.array(_GIVEN_SHAPE_SPREAD),
-                oddness=np.maximum(gap - found[key].scale_spread, 0),
+                scale_std=np.array(_GIVEN_SCALE_STD),
+                shape_std=np.array(_GIVEN_SHAPE_STD),
+                oddness=np.maximum(gap - found[key].scale_std, 0),
             )
         return SizePrior.stack([found[key] for key in keys])
 
@@ -112,11 +116,9 @@ class SizeTable:
         departures = entries.log_size - blend.log_size
         added = np.clip(2 * (0.85 - similarities[nearest[0]]), 0.06, 1.0)
         # Mere neighbours say less about proportions than about size.
-        doubt = added if listed is None else 0
+        rounding = added if listed is None else 0
         return blend._replace(
-            log_size=blend.log_size - doubt * (blend.log_size - blend.log_size.mean()),
-            scale_spread=np.sqrt(
-                weights @ (entries.scale_spread**2 + departures.mean(axis=1) ** 2) + added**2
-            ),
-            shape_spread=np.sqrt(weights @ (entries.shape_spread**2 + departures.var(axis=1)) + added**2 / 9),
+            log_size=blend.log_size - rounding * (blend.log_size - blend.log_size.mean()),
+            scale_std=np.sqrt(weights @ (entries.scale_std**2 + departures.mean(axis=1) ** 2) + added**2),
+            shape_std=np.sqrt(weights @ (entries.shape_std**2 + departures.var(axis=1)) + added**2 / 9),
         )

@@ -14,6 +14,7 @@ from ovmono3d_core.settings import Settings
 ArrayT = TypeVar("ArrayT")
 FORMAT, MODEL = "1", "crop"
 PATCH = 14
+THINNEST = 0.04  # of its longest side: the network is taught no thinner cuboid
 _FOLDER, _SHIPPED = Path(__file__).with_name("weights"), ("full", "large", "open")
 
 
@@ -39,7 +40,9 @@ class Estimates(NamedTuple, Generic[ArrayT]):
     rotations: ArrayT  # NxKx3x3
     log_spreads: ArrayT  # NxKx2: of the rotation, and of the corners over the cuboid's diagonal
     framing: ArrayT  # N: the logit of the box being one whole object
-    cube_depths: ArrayT  # Nx2: the log distance that the cells vote for, and the log of its spread
+    cube_depths: (
+        ArrayT  # Nx2: the log distance that the cells vote for, and the log of its standard deviation
+    )
 
 
 def stored_model(path: Path) -> dict[str, str]:

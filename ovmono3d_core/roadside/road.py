@@ -15,7 +15,7 @@ _LARGEST_GAP = 1.0  # metres; what is farther from the plane is on a bridge or a
 
 
 def check_sees_the_road(camera: Camera) -> None:
-    if camera.up is None:
+    if camera.up is None or not camera.pitch_known:
         raise InputError(
             "roadside mode needs the camera's pitch: set camera_pitch_deg (positive looking down) and "
             "camera_height, or give it through TF or the Camera's `ground`. `ovmono3d calibrate` finds both."

@@ -9,11 +9,11 @@ from ovmono3d_core.lift.fusion.outline import Outline, OutlineCue
 from ovmono3d_core.lift.size_table import SizePrior
 
 _YAWS = np.radians(np.arange(0, 180, 15))
-_EDGE_SPREAD = 0.1  # of a box's side
-_SLOPE_SPREAD = 0.012  # radians
+_EDGE_STD = 0.1  # of a box's side
+_SLOPE_STD = 0.012  # radians
 _RULED_OUT, _FITTING = 9.2, 5.0  # chi-squared, of two degrees of freedom
 _HIDDEN_SHARE = 0.1
-_DOUBT = 0.5  # not 0: the road may rise, or the pole have moved
+_PENALTY = 0.5  # not 0: the road may rise, or the pole have moved
 _STANDING = 0.9  # probability
 _MOST_RIVALS = 50
 
@@ -31,21 +31,21 @@ def named_by_size(
     outline = Outline(camera, boxes)
     misfits, _, too_large = _judge(outline, camera.ground, priors.rows(queries))
     # What is partly hidden is rightly too small.
-    in_front = (boxes[None, :, 3] > boxes[:, None, 3]) & (scores[None] > _DOUBT * scores[:, None])
+    in_front = (boxes[None, :, 3] > boxes[:, None, 3]) & (scores[None] > _PENALTY * scores[:, None])
     hidden = (box_intersections(boxes, boxes) * in_front).max(axis=1) > _HIDDEN_SHARE * box_areas(boxes)
     whole = ~(hidden | outline.cut.any(axis=1))
     wrong = np.isin(queries, standing) & (misfits > _RULED_OUT) & (whole | too_large)
 
     scores, queries, rivals = scores.copy(), queries.copy(), standing[:_MOST_RIVALS]
     rows = np.flatnonzero(wrong)
-    scores[rows] *= _DOUBT
+    scores[rows] *= _PENALTY
     if len(rows := rows[~too_large[rows]]):
         each = Outline(camera, boxes[rows].repeat(len(rivals), axis=0))
         judged = _judge(each, camera.ground, priors.rows(np.tile(rivals, len(rows))))
         misfits, costs, _ = (part.reshape(len(rows), -1) for part in judged)
         fits = (misfits < _FITTING).any(axis=1)
         queries[rows[fits]] = rivals[np.where(misfits < _FITTING, costs, np.inf).argmin(axis=1)[fits]]
-        scores[rows[fits]] /= _DOUBT
+        scores[rows[fits]] /= _PENALTY
     return scores, queries
 
 
@@ -61,8 +61,8 @@ def _judge(
     errors = np.log(seen / (reach[..., :2] + reach[..., 2:]))  # N x yaws x width and height
 
     # The error that the two sides share, and the one between them, are independent.
-    apart = (priors.shape_spread**2 + _EDGE_SPREAD**2)[:, None]
-    shared = (priors.scale_spread**2 + (_SLOPE_SPREAD / below) ** 2)[:, None] + apart / 2
+    apart = (priors.shape_std**2 + _EDGE_STD**2)[:, None]
+    shared = (priors.scale_std**2 + (_SLOPE_STD / below) ** 2)[:, None] + apart / 2
     misfits = errors.mean(axis=2) ** 2 / shared + np.diff(errors)[..., 0] ** 2 / (2 * apart)
     best = misfits.min(axis=1)
     return best, best + np.log(shared * apart)[:, 0], errors.mean(axis=2).min(axis=1) > 0

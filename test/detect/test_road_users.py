@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ovmono3d_core.detect.road_users import RoadUsers
-from ovmono3d_core.detect.views import Candidates
+from ovmono3d_core.detect.selection import Boxes
+from ovmono3d_core.settings import DetectorSettings
 
 SIZES = {"car": (4.4, 1.8, 1.55), "pedestrian": (0.7, 0.6, 1.72), "worker": (0.7, 0.6, 1.72)}
 RIDER, BICYCLE, BESIDE = (110, 50, 150, 140), (90, 100, 180, 160), (190, 50, 230, 160)
@@ -17,8 +18,8 @@ def assembled(prompts, *rows, negatives=()):
     users = road_users(*prompts, negatives=negatives)
     names, (labels, scores, boxes) = [*prompts, *negatives], zip(*rows, strict=True)
     queries = np.array([[*names, *users.parts].index(label) for label in labels])
-    found = users.assemble(Candidates(np.array(boxes, float), np.array(scores), queries))
-    return [(names[query], round(score, 3), tuple(box)) for box, score, query in zip(*found[:3], strict=True)]
+    found = users.assemble(Boxes(np.array(boxes, float), np.array(scores), queries), 640)
+    return [(names[query], round(score, 3), tuple(box)) for box, score, query in zip(*found, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -39,9 +40,11 @@ def test_a_person_on_a_bicycle_is_one_cyclist_and_one_beside_it_a_pedestrian():
     cyclist = "cyclist", 0.3, (90, 50, 180, 160)
     assert assembled(["pedestrian", "cyclist"], *rows) == [("pedestrian", 0.4, BESIDE), cyclist]
     assert assembled(["car", "cyclist"], *rows) == [cyclist]
-    assert assembled(["cyclist", "bicycle"], *rows) == [("bicycle", 0.2, BICYCLE), cyclist]
+    assert assembled(["cyclist", "bicycle"], *rows) == [cyclist, ("bicycle", 0.2, BICYCLE)]
     assert assembled(["pedestrian"], *rows[:2], negatives=["cyclist"]) == [cyclist]
 
 
-def test_a_parked_bicycle_is_hardly_a_cyclist():
-    assert assembled(["cyclist"], ("bicycle", 0.2, BICYCLE)) == [("cyclist", 0.06, BICYCLE)]
+@pytest.mark.parametrize(("rider", "machine"), [("cyclist", "bicycle"), ("motorcyclist", "motorcycle")])
+def test_a_parked_machine_is_no_rider_however_clearly_it_is_seen(rider, machine):
+    ((_, score, _),) = assembled([rider], (machine, 1.0, BICYCLE))
+    assert score < DetectorSettings().score_threshold

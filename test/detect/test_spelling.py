@@ -24,5 +24,5 @@ def test_an_unlisted_name_takes_the_size_of_its_subject(table, prompt, listed):
 
 
 @pytest.mark.parametrize("prompt", ["zyzzyva", "椅子", ""])
-def test_a_name_like_no_other_has_a_wide_spread(table, prompt):
-    assert table.priors([prompt], {}).scale_spread > 0.5
+def test_a_name_like_no_other_has_a_wide_std(table, prompt):
+    assert table.priors([prompt], {}).scale_std > 0.5

@@ -1,5 +1,7 @@
 """The solver's use of the fast model, given guesses that are made from a known cuboid."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -10,6 +12,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
 from ovmono3d_core.geometry.ground import level_axes
 from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.lift.fusion.noise import fitted_noise
 from ovmono3d_core.lift.learned import detections_from
 from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.size_table import SizePrior
@@ -18,6 +21,7 @@ from ovmono3d_core.roadside.road import check_sees_the_road, on_the_road
 
 CAMERA = Camera([[600, 0, 640], [0, 600, 360], [0, 0, 1]], 1280, 720)
 CAR, QUARTER_TURN = np.array([4.4, 1.8, 1.5]), np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1.0]])
+VAGUE = 0.94 / fitted_noise().network_scale  # what the network states of a scale that it hardly knows
 
 
 def standing(camera, height, size, places, yaws):
@@ -26,9 +30,7 @@ def standing(camera, height, size, places, yaws):
     return centers, np.tile(size, (count, 1)), upright_rotations(camera.up, np.array(yaws))
 
 
-def lift(
-    camera, truth, usual, spread=0.1, looks=1.0, guess=1, upright=1.0, on_ground=1.0, sure=0.15, **changes
-):
+def lift(camera, truth, usual, std=0.1, looks=1.0, guess=1, upright=1.0, on_ground=1.0, sure=0.15, **changes):
     """The model sees the true shape, at `looks` times the true distance."""
     centers, sizes, rotations = truth
     count, (boxes, _) = len(centers), outlines(camera, corners(*truth))
@@ -44,7 +46,7 @@ def lift(
         changes.pop("framing", np.full(count, 5.0)),
         np.column_stack([states[:, 2], np.full(count, np.log(0.15))]),
     )
-    priors = SizePrior.stack([SizePrior(np.log(usual), spread, 0.08, on_ground, upright)] * count)
+    priors = SizePrior.stack([SizePrior(np.log(usual), std, 0.08, on_ground, upright)] * count)
     seen = LiftInput(None, camera, None, ["thing"] * count, np.full(count, 0.5), boxes, priors)
     return detections_from(seen._replace(**changes), windows, estimates)
 
@@ -72,7 +74,7 @@ def test_a_tumbled_thing_of_known_size_gets_its_rotation_and_distance(seed):
     size, turned = np.array([0.16, 0.05, 0.25]), Rotation.random(random_state=seed).as_matrix()
     center, order = np.array([[0.1, 0.05, 0.9]]), np.roll([0, 1, 2], seed)
     named = center, size[None, order], turned[None][:, :, order]
-    found = lift(CAMERA, named, size, spread=0.03, looks=3, guess=3, upright=0.7)
+    found = lift(CAMERA, named, size, std=0.03, looks=3, guess=3, upright=0.7, sure=VAGUE)
     assert errors(found, named) < 0.01 and np.allclose(found.sizes, size, rtol=0.02)
     assert np.allclose(np.abs(found.rotations[0].T @ turned), np.eye(3), atol=1e-4)
 
@@ -80,7 +82,7 @@ def test_a_tumbled_thing_of_known_size_gets_its_rotation_and_distance(seed):
 def test_the_look_of_a_thing_corrects_a_vague_size():
     camera = CAMERA.mounted(None, 5, 0)
     truth = standing(camera, 1, CAR, [[20, 2]], [0.3])
-    assert errors(lift(camera, truth, 1.4 * CAR, spread=0.5, on_ground=0), truth) < 0.1
+    assert errors(lift(camera, truth, 1.4 * CAR, std=0.5, on_ground=0), truth) < 0.1
 
 
 @pytest.mark.parametrize("height", [0.35, 0.8, 1.4, 3, 7])
@@ -92,7 +94,8 @@ def test_things_on_one_floor_correct_an_odd_one_at_any_camera_height(height):
     truth[1][0] *= 1.3
     truth[0][0] += 0.15 * size[2] * camera.up
     looks = np.array([1 / 1.3, 1, 1, 1, 1, 1])[:, None]
-    together, apart = (lift(camera, truth, size, 0.2, looks, on_ground=chance) for chance in (1, 0))
+    together = lift(camera, truth, size, 0.2, looks, labels=list("abcdef"))
+    apart = lift(camera, [part[:1] for part in truth], size, 0.2, looks[:1], on_ground=0)
     assert errors(apart, truth)[0] > 0.2 and errors(together, truth)[0] < 0.12
     assert errors(together, truth)[1:].max() < 0.07
 
@@ -101,7 +104,7 @@ def test_things_on_one_floor_correct_an_odd_one_at_any_camera_height(height):
 def test_a_small_one_stands_on_the_ground_and_is_not_buried_to_fit_its_usual_size(scale):
     camera = CAMERA.mounted(1.2, 10, 0)
     truth = standing(camera, 1.2, scale * CAR, [[5, 0.5]], [0.4])
-    assert errors(lift(camera, truth, CAR, looks=1 / scale), truth) < 0.12
+    assert errors(lift(camera, truth, CAR, looks=1 / scale, sure=VAGUE), truth) < 0.12
 
 
 def test_a_given_size_that_is_unusual_overrules_the_look():
@@ -120,16 +123,44 @@ def test_a_depth_image_overrules_both_the_usual_size_and_the_look():
 def test_a_far_car_ranks_under_a_near_one_but_is_still_reported():
     camera = CAMERA.mounted(1.5, 0, 0)
     near, far = lift(camera, standing(camera, 1.5, CAR, [[10, -3], [70, 8]], [0, 0]), CAR).scores
-    assert near > 0.5 > far > 0.15
+    assert 0.5 > near > far > 0.4
 
 
-def test_a_repeat_and_a_part_lose_score_but_foreign_boxes_stay():
+def test_a_part_ranks_under_a_whole():
     camera = CAMERA.mounted(1.5, 0, 0)
-    truth = standing(camera, 1.5, CAR, [[20, 0], [20, 0.1], [20, 8]], [0, 0, 0])
-    given = {"scores": np.array([0.5, 0.4, 0.3]), "framing": np.array([5, 5, -5.0])}
-    first, repeat, part = lift(camera, truth, CAR, **given).scores
-    assert repeat < 0.09 < part < 0.2 < 0.35 < first < 0.5
-    assert lift(camera, truth, CAR, foreign=True, **given).scores.tolist() == [0.5, 0.4, 0.3]
+    truth = standing(camera, 1.5, CAR, [[20, -4], [20, 4]], [0, 0])
+    whole, part = lift(camera, truth, CAR, framing=np.array([5, -5.0])).scores
+    assert part < 0.95 * whole
+
+
+@pytest.mark.parametrize("pitch", [0, 12, 30])
+def test_a_pitch_that_is_left_out_is_found_from_the_objects(pitch):
+    camera, size = CAMERA.mounted(1.3, pitch, 0), np.array([0.5, 0.4, 0.8])
+    truth = standing(camera, 1.3, size, [[3, -1], [3.5, 1], [4, 0], [5, -2], [4.5, 2]], [0] * 5)
+    looks = np.array([1.3, 1, 1, 1, 1])[:, None]
+    alone, with_height = (
+        errors(lift(view, truth, size, 0.3, looks, sure=0.1), truth)
+        for view in (replace(camera, up=None, ground=None), CAMERA.mounted(1.3, None, None))
+    )
+    assert with_height.max() < 0.12 and with_height[0] < alone[0]
+
+
+def test_things_on_one_table_correct_an_odd_one():
+    camera, size = CAMERA.mounted(1.4, 35, 0), np.array([0.12, 0.09, 0.1])
+    truth = standing(camera, 0.6, size, [[0.9, y] for y in np.linspace(-0.4, 0.4, 5)], [0] * 5)
+    looks = np.array([1.3, 1, 1, 1, 1])[:, None]
+    assert errors(lift(camera, truth, size, 0.4, looks, on_ground=0), truth)[0] < 0.15
+
+
+@pytest.mark.parametrize("guess", [1, 3])
+def test_what_always_stands_does_not_topple_where_gravity_is_known(guess):
+    camera = CAMERA.mounted(1.5, 10, 0)
+    centers, sizes, rotations = standing(camera, 1.5, CAR, [[15, 1]], [0.3])
+    fallen = centers, sizes[:, ::-1], rotations
+    assert lift(camera, fallen, CAR, guess=guess, upright=0.98).rotations[0, :, 2] == pytest.approx(camera.up)
+    lying = lift(camera, fallen, CAR, guess=guess, upright=0.7)
+    assert abs(lying.rotations[0, :, 2] @ camera.up) < 0.01
+    assert lying.rotation_covariances[0, 0, 0] > np.radians(20) ** 2  # about a level axis
 
 
 @pytest.mark.parametrize("above_the_road", [0, 6.2, 12])

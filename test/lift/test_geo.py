@@ -286,7 +286,7 @@ def test_the_depth_model_sees_a_camera_on_its_side_upright(sam, monkeypatch):
 def test_a_box_with_no_valid_depth_gets_the_size_priors_answer(sam, hole):
     scene = Scene([2, 0.8, 0.7], 4, 40, 75)
     found, seen = lift(GeoLifter(DetectorSettings(segmenter=str(sam))), scene, np.full((HEIGHT, WIDTH), hole))
-    expected = lift_with_priors(scene.camera, seen.boxes, seen.priors, None)
+    expected = lift_with_priors(seen._replace(depth=None))
     np.testing.assert_allclose(found.centers, expected.centers, rtol=0.01, atol=0.01)
     np.testing.assert_allclose(found.covariances[:, 2, 2], expected.covariances[:, 2, 2], rtol=0.1)
 

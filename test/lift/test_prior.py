@@ -4,15 +4,21 @@ import pytest
 from ovmono3d_core import Camera, Distortion
 from ovmono3d_core.geometry.cuboid import corners, upright_rotations
 from ovmono3d_core.geometry.ground import level_axes
-from ovmono3d_core.lift.prior import lift_with_priors
+from ovmono3d_core.lift import prior
+from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.size_table import SizePrior
 
 K = np.array([[600.0, 0, 640], [0, 600, 360], [0, 0, 1]])
 CRATE = np.array([0.6, 0.5, 0.9])
 
 
-def priors(count=1, size=CRATE, scale_spread=0.1, on_ground=0.9):
-    return SizePrior.stack([SizePrior(np.log(size), scale_spread, 0.05, on_ground, 1.0)] * count)
+def lift_with_priors(camera, boxes, priors, depth):
+    count = len(boxes)
+    return prior.lift_with_priors(LiftInput(None, camera, depth, [""] * count, np.ones(count), boxes, priors))
+
+
+def priors(count=1, size=CRATE, scale_std=0.1, on_ground=0.9):
+    return SizePrior.stack([SizePrior(np.log(size), scale_std, 0.05, on_ground, 1.0)] * count)
 
 
 def place(camera, ahead, left=0.0, size=CRATE, raised=0.0, yaw=0.4):
@@ -61,7 +67,7 @@ def test_the_ground_corrects_a_vague_size_and_narrows_the_covariance():
     camera = Camera(K, 1280, 720).mounted(2, 15, 0)
     center, box = place(camera, 6, size=1.5 * CRATE)
     standing, floating = (
-        lift_with_priors(view, box, priors(scale_spread=0.4, on_ground=1), None)
+        lift_with_priors(view, box, priors(scale_std=0.4, on_ground=1), None)
         for view in (camera, camera.mounted(None, 15, 0))
     )
     assert error(standing, center) < 0.06 and error(floating, center) > 0.25
@@ -100,7 +106,7 @@ def test_depth_fixes_the_scale_despite_an_occluder_and_holes():
     depth[(y1 + y2) // 2 - 3 :, :] = 1.5
     depth[::5], depth[:, ::7] = 0, np.nan
     camera = camera.mounted(None, 0, 0)
-    assert error(lift_with_priors(camera, box, priors(scale_spread=0.3), depth), center) < 0.04
+    assert error(lift_with_priors(camera, box, priors(scale_std=0.3), depth), center) < 0.04
     without, with_holes = (lift_with_priors(camera, box, priors(), image) for image in (None, 0 * depth))
     assert with_holes.centers == pytest.approx(without.centers)
 

@@ -10,8 +10,8 @@ _ACROSS = np.linspace(0.1, 0.9, 9)  # the margin of a box is mostly background
 _GRID = np.stack(np.meshgrid(_ACROSS, _ACROSS), axis=-1).reshape(-1, 2)
 _FEWEST_SAMPLES = 8
 # In thicknesses of the cuboid along the rays. They were chosen on rendered rooms and tables.
-_SURFACE_INSIDE, _SURFACE_SPREAD, _LAYER = 0.25, 0.25, 0.4
-_SENSOR_SPREAD = 0.02  # of the distance
+_SURFACE_INSIDE, _SURFACE_STD, _LAYER = 0.25, 0.25, 0.4
+_SENSOR_STD = 0.02  # of the distance
 _APPLIES = 0.97
 _OUTLIER_LOG_RANGE = 3.0
 _MISSING = 1e3  # a log distance that is near no other
@@ -26,7 +26,7 @@ class DepthCue(RobustCue):
         ray_frames: np.ndarray,
         rotations: np.ndarray,
         start: np.ndarray,
-        scale_spreads: np.ndarray,
+        scale_stds: np.ndarray,
     ) -> None:
         """`start` is a rough state for each box and rotation."""
         rays, log_ranges = _samples(depth, camera, boxes)
@@ -35,22 +35,22 @@ class DepthCue(RobustCue):
         thickness = (thicknesses * valid).sum(axis=1) / np.maximum(valid.sum(axis=1), 1)
         # Each sample's distance, if it lay on the cuboid's near face. A slanted surface gives just one.
         implied = np.where(valid, log_ranges - entries, _MISSING) - _SURFACE_INSIDE * thickness[:, None]
-        expected, bands = start[..., LOG_DISTANCE].mean(axis=1), _LAYER * thickness + _SENSOR_SPREAD
-        layer = _likeliest_layer(implied, valid, expected, scale_spreads, bands)
+        expected, bands = start[..., LOG_DISTANCE].mean(axis=1), _LAYER * thickness + _SENSOR_STD
+        layer = _likeliest_layer(implied, valid, expected, scale_stds, bands)
         counts = layer.sum(axis=1)
         self.measured = counts >= _FEWEST_SAMPLES
         means = (implied * layer).sum(axis=1) / np.maximum(counts, 1)
         self._log_distances = np.where(self.measured, means, expected)[:, None]
-        self._spreads = np.hypot(_SENSOR_SPREAD, _SURFACE_SPREAD * thickness)[:, None]
+        self._stds = np.hypot(_SENSOR_STD, _SURFACE_STD * thickness)[:, None]
 
     def residuals(self, states: np.ndarray) -> Residuals:
-        errors = (states[..., LOG_DISTANCE] - self._log_distances) / self._spreads
+        errors = (states[..., LOG_DISTANCE] - self._log_distances) / self._stds
         jacobians = np.zeros(states.shape)
-        jacobians[..., LOG_DISTANCE] = 1 / self._spreads
+        jacobians[..., LOG_DISTANCE] = 1 / self._stds
         return Residuals(errors[..., None], jacobians[:, :, None])
 
     def log_odds(self, states: np.ndarray) -> np.ndarray:
-        return log_odds_of(_APPLIES * self.measured[:, None], self._spreads, _OUTLIER_LOG_RANGE)
+        return log_odds_of(_APPLIES * self.measured[:, None], self._stds, _OUTLIER_LOG_RANGE)
 
 
 def _samples(depth: np.ndarray, camera: Camera, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,9 +77,9 @@ def _crossings(
 
 
 def _likeliest_layer(
-    samples: np.ndarray, valid: np.ndarray, expected: np.ndarray, spreads: np.ndarray, bands: np.ndarray
+    samples: np.ndarray, valid: np.ndarray, expected: np.ndarray, stds: np.ndarray, bands: np.ndarray
 ) -> np.ndarray:
     """The one that is both large and near what is expected, which passes over an occluder and the wall."""
     layers = (np.abs(samples[:, :, None] - samples[:, None]) < bands[:, None, None]) & valid[:, None]
-    plausibility = (1 + ((samples - expected[:, None]) / spreads[:, None]) ** 2 / 4) ** -2.5  # Student's t
+    plausibility = (1 + ((samples - expected[:, None]) / stds[:, None]) ** 2 / 4) ** -2.5  # Student's t
     return layers[np.arange(len(samples)), (layers.sum(axis=2) * plausibility).argmax(axis=1)]

@@ -7,9 +7,9 @@ from ovmono3d_core.lift.fusion.solver import DIRECTION, LOG_SPANS, STATE_SIZE, R
 
 # Real objects fill less than their cuboids: 1 is a cuboid's outline and 2 an ellipsoid's.
 _ROUNDNESS = 1.17
-_EDGE_SPREAD = 0.045  # of the box's extent across that edge
-_EDGE_SPREAD_PIXELS = 1.5
-_CUT_MEAN, _CUT_SPREAD = 0.25, 0.8  # how far the object goes on past the border, in extents
+_EDGE_STD = 0.045  # of the box's extent across that edge
+_EDGE_STD_PIXELS = 1.5
+_CUT_MEAN, _CUT_STD = 0.25, 0.8  # how far the object goes on past the border, in extents
 _BOUND_SOFTNESS = 0.07  # in extents
 _BORDER_MARGIN = 0.016  # of the image's long side
 
@@ -37,7 +37,7 @@ class Outline:
         self.cut = np.hstack(
             [boxes[:, :2] < margin, boxes[:, 2:] > np.array([camera.width, camera.height]) - margin]
         )
-        self.spreads = np.hypot(_EDGE_SPREAD * self.extents, _EDGE_SPREAD_PIXELS * pixel_angles)
+        self.stds = np.hypot(_EDGE_STD * self.extents, _EDGE_STD_PIXELS * pixel_angles)
 
 
 class OutlineCue:
@@ -63,11 +63,11 @@ class OutlineCue:
         # An edge on the image border is only a bound: the object must reach it, and may go far past it.
         # The bound is a softplus, since steps would jump to and fro across a sharp corner.
         cut, extents = outline.cut[:, None], outline.extents[:, None]
-        spreads = np.where(cut, _CUT_SPREAD * extents, outline.spreads[:, None])
+        stds = np.where(cut, _CUT_STD * extents, outline.stds[:, None])
         shortfalls = gaps / (_BOUND_SOFTNESS * extents)
         bounds = np.logaddexp(0, shortfalls)
-        errors = [(gaps + cut * _CUT_MEAN * extents) / spreads, cut * bounds]
-        gains = [1 / spreads, cut * np.exp(shortfalls - bounds) / (_BOUND_SOFTNESS * extents)]
+        errors = [(gaps + cut * _CUT_MEAN * extents) / stds, cut * bounds]
+        gains = [1 / stds, cut * np.exp(shortfalls - bounds) / (_BOUND_SOFTNESS * extents)]
         return Residuals(np.concatenate(errors, 2), np.concatenate([slopes * g[..., None] for g in gains], 2))
 
 

@@ -1,7 +1,7 @@
 """Fuses cues into cuboids: Gauss-Newton for all boxes and all candidate rotations at once.
 
 A cuboid's state is six numbers: its direction (two offsets from the ray through the middle of its 2D box),
-the log of its distance, and the logs of its three sides over that distance. What the picture says is then
+the log of its distance, and the logs of its three sides over that distance. What the image says is then
 free of scale, and what fixes the scale is nearly linear, so a few steps converge.
 """
 
@@ -43,6 +43,7 @@ class Solution(NamedTuple):
     sizes: np.ndarray  # averaged over the rotations
     best_sizes: np.ndarray  # for the likeliest one
     rotation_indices: np.ndarray
+    rotation_weights: np.ndarray  # NxR probabilities
     covariances: np.ndarray
 
 
@@ -64,23 +65,23 @@ def solve(
     ray_frames: np.ndarray,
     rotation_log_priors: np.ndarray,
     cues: Sequence[Cue],
-    doubtful_cues: Sequence[RobustCue],
+    robust_cues: Sequence[RobustCue],
     steps: tuple[int, int] = (4, 3),
 ) -> Solution:
-    """Each box uses the doubtful cues that best explain it. Its covariance spans the other explanations.
+    """Each box uses the robust cues that best explain it. Its covariance spans the other explanations.
 
-    `steps` is how many to take from the start, and how many after adding a doubtful cue.
+    `steps` is how many to take from the start, and how many after adding a robust cue.
     """
     fits = [_fit(list(cues), start, steps[0])]
     log_priors = [np.broadcast_to(rotation_log_priors, start.shape[:2])]
-    for cue in doubtful_cues:
+    for cue in robust_cues:
         for fit, log_prior in list(zip(fits, log_priors, strict=True)):
             fits.append(_fit([*fit.cues, cue], fit.states, steps[1]))
             log_priors.append(log_prior + cue.log_odds(fits[-1].states))
 
     log_weights = np.array([fit.log_evidence for fit in fits]) + log_priors  # explanations x N x R
     for fit, row in zip(fits, log_weights, strict=True):
-        row += sum(cue.log_chance_otherwise(fit.states) for cue in doubtful_cues if cue not in fit.cues)
+        row += sum(cue.log_chance_otherwise(fit.states) for cue in robust_cues if cue not in fit.cues)
         row -= _BEHIND_THE_CAMERA * (directions(fit.states, ray_frames)[..., 2] <= 0)
     weights = np.exp(log_weights - log_weights.max(axis=(0, 2), keepdims=True))
     weights /= weights.sum(axis=(0, 2), keepdims=True)
@@ -91,15 +92,15 @@ def solve(
 
     position = slice(0, 3)
     departures = (states - mean[:, None])[..., position]
-    spreads = np.linalg.inv(np.array([fit.information for fit in fits]))[..., position, position]
-    spread = np.einsum("enr,enrij->nij", weights, spreads + departures[..., None] * departures[..., None, :])
+    own = np.linalg.inv(np.array([fit.information for fit in fits]))[..., position, position]
+    mixed = np.einsum("enr,enrij->nij", weights, own + departures[..., None] * departures[..., None, :])
     distances = np.exp(mean[:, LOG_DISTANCE])[:, None]
     centers = distances * directions(mean[:, None], ray_frames)[:, 0]
     gradients = np.concatenate([distances[..., None] * ray_frames[:, :2], centers[:, None]], axis=1)
-    covariances = gradients.transpose(0, 2, 1) @ spread @ gradients
+    covariances = gradients.transpose(0, 2, 1) @ mixed @ gradients
     rotations = chosen.argmax(axis=1)
     sizes, best_sizes = (distances * np.exp(s[:, LOG_SPANS]) for s in (mean, states[best, boxes, rotations]))
-    return Solution(centers, sizes, best_sizes, rotations, covariances)
+    return Solution(centers, sizes, best_sizes, rotations, chosen, covariances)
 
 
 def _fit(cues: list[Cue], states: np.ndarray, steps: int) -> _Fit:

@@ -1,0 +1,193 @@
+"""The network's guesses as cues, fused with the usual size, the ground and depth."""
+
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.lift.fusion.cues import SizeCue, log_odds_of
+from ovmono3d_core.lift.fusion.noise import NoiseModel
+from ovmono3d_core.lift.fusion.planes import on_shared_planes
+from ovmono3d_core.lift.fusion.sensors import sensor_cues
+from ovmono3d_core.lift.fusion.solver import (
+    LOG_DISTANCE,
+    LOG_SPANS,
+    STATE_SIZE,
+    Cue,
+    Residuals,
+    RobustCue,
+    Solution,
+    solve,
+)
+from ovmono3d_core.lift.lifter import Cuboids, LiftInput
+from ovmono3d_core.networks.crop_design import THINNEST, Estimates
+
+# The network cannot know which side the prompt calls the length, so each order of the sides is a candidate.
+_ORDERS = np.array(list(permutations(range(3))))
+_TURNS = np.eye(3)[_ORDERS].transpose(0, 2, 1)
+_TURNS[:, :, 1] *= np.linalg.det(_TURNS)[:, None]
+_STATE_ORDERS = np.hstack([np.tile(range(3), (len(_ORDERS), 1)), 3 + _ORDERS])
+_SHAPE_ROWS = [row for row in range(STATE_SIZE) if row != LOG_DISTANCE]
+_CANDIDATES = 4
+_STEPS = 2, 2  # the guesses and the sizes are linear in the state
+
+_ALWAYS_UPRIGHT = 0.9  # one crop is too little evidence that such a thing has fallen over
+_SCALE_APPLIES, _SCALE_OUTLIER_RANGE = 0.9, 2.0
+# From this height in metres the ground fixes the range far better than the network, whose errors are biased.
+_HIGH_CAMERA, _HIGH_SHAPE_FACTOR, _HIGH_SCALE_FACTOR = 3.0, 1.5, 3.0
+_CENTER_STD = 0.06  # of the cuboid's mean side
+_VAGUEST = 0.5**2  # past this variance of the log range, its distribution is not known well enough
+_KNOWN_TILT_VARIANCE = np.radians(3) ** 2
+_QUARTER_TURN_VARIANCE = (np.pi / 2) ** 2
+
+
+class _Gaussian:
+    def __init__(self, means: np.ndarray, whitenings: np.ndarray) -> None:
+        self._means, self._whitenings = means, whitenings
+
+    def residuals(self, states: np.ndarray) -> Residuals:
+        return Residuals((self._whitenings @ (states - self._means)[..., None])[..., 0], self._whitenings)
+
+
+class _ScaleCue(_Gaussian, RobustCue):
+    """How far away the object looks. That is wrong for a toy, and for anything unlike the training data."""
+
+    def log_odds(self, states: np.ndarray) -> np.ndarray:
+        stds = 1 / self._whitenings[:, :, 0, LOG_DISTANCE]
+        return log_odds_of(np.array(_SCALE_APPLIES), stds, _SCALE_OUTLIER_RANGE + 4 * stds)
+
+
+class Candidates(NamedTuple):
+    """For N boxes, the R guesses that best suit the prompt, with their sides in the prompt's order."""
+
+    guesses: np.ndarray  # NxR: which of the network's
+    standing: np.ndarray  # NxR: whether its height is along gravity
+    log_priors: np.ndarray
+    means: np.ndarray  # NxRx6 states
+    whitenings: np.ndarray  # NxRx6x6
+    rotations: np.ndarray  # NxRx3x3, in the camera's frame
+
+
+def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray], noise: NoiseModel) -> Cuboids:
+    """A cuboid for each box of `seen`, from the network's `estimates` for its window alone."""
+    camera = seen.camera.measured()
+    found = candidates(seen, windows, estimates)
+    means, scale_rows = found.means, found.whitenings[:, :, LOG_DISTANCE, None]
+    if seen.fixed_camera:  # MonoUNI's normalized depth takes the place of the network's own scale
+        means[..., LOG_DISTANCE] = estimates.cube_depths[:, :1]
+        scale_rows = np.zeros(scale_rows.shape)
+        scale_rows[..., LOG_DISTANCE] = np.exp(-estimates.cube_depths[:, 1, None, None])
+    high = seen.fixed_camera if camera.ground is None else camera.ground[3] > _HIGH_CAMERA
+
+    usual = seen.priors._replace(log_size=_thickened(seen.priors.log_size))
+    start = means.copy()
+    start[..., LOG_DISTANCE] = (usual.log_size[:, None] - means[..., LOG_SPANS]).mean(axis=2)
+    robust, priors = sensor_cues(seen._replace(priors=usual), windows.frames, found.rotations, start)
+
+    # An object looks as large as its kind usually is. So whatever speaks against the usual size (a depth
+    # image, or a given size that is unusual) speaks against the network's scale too.
+    added = priors.scale_std**2 - usual.scale_std**2 + usual.oddness**2
+    factor = noise.network_scale * (_HIGH_SCALE_FACTOR if high else 1)
+    scale_rows = scale_rows / np.sqrt(
+        factor**2 + added[:, None, None, None] * scale_rows[..., LOG_DISTANCE, None] ** 2
+    )
+    shape_rows = found.whitenings[:, :, _SHAPE_ROWS] / noise.network_shape
+    priors = priors._replace(upright=np.ones(len(start)), shape_std=noise.table_shape * priors.shape_std)
+    cues: list[Cue] = [
+        _Gaussian(means, shape_rows / (_HIGH_SHAPE_FACTOR if high else 1)),
+        SizeCue(priors, gravity_known=True),
+    ]
+    robust.append(_ScaleCue(means, scale_rows))
+    solution = solve(start, windows.frames, found.log_priors, cues, robust, _STEPS)
+
+    center_variances = (_CENTER_STD * solution.sizes.mean(axis=1)) ** 2
+    return Cuboids(
+        solution.centers,
+        solution.best_sizes * np.exp(seen.priors.log_size - usual.log_size),
+        found.rotations[np.arange(len(start)), solution.rotation_indices],
+        noise.result**2 * solution.covariances + center_variances[:, None, None] * np.eye(3),
+        _rotation_covariances(camera.up, estimates, found, solution, noise),
+    )
+
+
+def placed_together(cuboids: Cuboids, seen: LiftInput, noise: NoiseModel) -> Cuboids:
+    """The cuboids of `fuse`, with the ranges that the scene as a whole suggests."""
+    if seen.depth is not None:
+        return cuboids
+    cuboids = on_shared_planes(cuboids, seen)
+    return _at_likeliest_range(cuboids, noise) if seen.camera.measured().ground is None else cuboids
+
+
+def candidates(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) -> Candidates:
+    rows, priors, up = np.arange(len(seen.boxes))[:, None], seen.priors, seen.camera.measured().up
+    standing = np.zeros((estimates.logits.shape[1], len(_ORDERS)), bool)
+    standing[:-1] = _ORDERS[:, 2] == 2
+    upright = priors.upright.clip(1e-3, 1 - 1e-3)[:, None, None]
+    log_priors = estimates.logits[..., None] + np.log(np.where(standing, upright / 2, (1 - upright) / 4))
+    misfits = estimates.states[..., LOG_SPANS][..., _ORDERS] - _thickened(priors.log_size)[:, None, None]
+    fits = log_priors - 1.5 * misfits.var(axis=3) / (priors.shape_std[:, None, None] ** 2 + 0.15**2)
+    if up is not None:
+        fits = np.where(~standing & (upright >= _ALWAYS_UPRIGHT), -np.inf, fits)
+    chosen = np.argsort(-fits.reshape(len(rows), standing.size), axis=1)[:, :_CANDIDATES]
+    guesses, orders = np.divmod(chosen, len(_ORDERS))
+
+    columns, whitenings = _STATE_ORDERS[orders], estimates.whitenings[rows, guesses].astype(float)
+    sharpness = np.log(np.diagonal(whitenings, 0, 2, 3)[..., _SHAPE_ROWS]).sum(axis=2)
+    rotations = windows.frames.transpose(0, 2, 1)[:, None] @ estimates.rotations[rows, guesses]
+    ups = rotations[..., 2]
+    if up is not None:
+        ups = np.where(guesses[..., None] < len(standing) - 1, up, ups)
+    return Candidates(
+        guesses,
+        standing[guesses, orders],
+        log_priors[rows, guesses, orders] + sharpness,
+        np.take_along_axis(estimates.states[rows, guesses].astype(float), columns, axis=2),
+        np.take_along_axis(whitenings, columns[:, :, None], axis=3),
+        _stood_along(ups, rotations) @ _TURNS[orders],
+    )
+
+
+def _thickened(log_sizes: np.ndarray) -> np.ndarray:
+    """As the network would see them: it is trained to give a sheet some thickness."""
+    return np.maximum(log_sizes, log_sizes.max(axis=1, keepdims=True) + np.log(THINNEST))
+
+
+def _stood_along(ups: np.ndarray, rotations: np.ndarray) -> np.ndarray:
+    """The nearest rotations whose z is along `ups`. They are exact, whatever the network's precision."""
+    ups = ups / np.linalg.norm(ups, axis=-1, keepdims=True)
+    along = rotations[..., 0] + np.cross(rotations[..., 1], ups) + 1e-9 * rotations[..., 2]
+    along -= (along * ups).sum(axis=-1, keepdims=True) * ups
+    along /= np.linalg.norm(along, axis=-1, keepdims=True)
+    return np.stack([along, np.cross(ups, along), ups], axis=-1)
+
+
+def _at_likeliest_range(cuboids: Cuboids, noise: NoiseModel) -> Cuboids:
+    """A range from sizes is log-normal, so its relative error is least nearer than its median."""
+    centers, covariances = cuboids.centers, cuboids.covariances
+    variances = np.einsum("ni,nij,nj->n", centers, covariances, centers) / (centers**2).sum(axis=1) ** 2
+    scales = np.exp(-np.minimum(variances / noise.result**2, _VAGUEST))[:, None]
+    return cuboids._replace(centers=scales * centers, sizes=scales * cuboids.sizes)
+
+
+def _rotation_covariances(
+    up: np.ndarray | None,
+    estimates: Estimates[np.ndarray],
+    found: Candidates,
+    solution: Solution,
+    noise: NoiseModel,
+) -> np.ndarray:
+    """Of the box's axes, whichever end is the front."""
+    rows, sizes = np.arange(len(found.guesses)), solution.best_sizes
+    guesses, standing = (part[rows, solution.rotation_indices] for part in (found.guesses, found.standing))
+    sure = 1 / np.exp(estimates.logits - estimates.logits[rows, guesses, None]).sum(axis=1)
+    own = (noise.network_shape * np.exp(estimates.log_spreads[rows, guesses, 0])) ** 2
+    # On a square base, either side may have been called the length.
+    square = np.exp(-((np.log(sizes[:, 0] / sizes[:, 1]) / 0.3) ** 2))
+    yaws = own + ((1 - sure) / 9 + square / 2) * _QUARTER_TURN_VARIANCE
+    if up is None:
+        return yaws[:, None, None] * np.eye(3)
+    fallen = (solution.rotation_weights * ~found.standing).sum(axis=1)
+    tilts = np.where(standing, _KNOWN_TILT_VARIANCE, yaws)
+    tilts += np.where(standing, fallen, np.maximum(1 - fallen, 0.1)) * _QUARTER_TURN_VARIANCE
+    return yaws[:, None, None] * np.outer(up, up) + tilts[:, None, None] * (np.eye(3) - np.outer(up, up))

@@ -1,0 +1,23 @@
+"""How far the solver trusts the network and the size table. `benchmarks/fit_noise.py` fits the numbers."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+FILE = Path(__file__).with_name("noise.yaml")
+
+
+class NoiseModel(NamedTuple):
+    """Each is a factor on a stated standard deviation."""
+
+    network_shape: float  # the direction of the centre, and the sides over the distance
+    network_scale: float  # how far away the object looks
+    table_shape: float  # the size table's proportions
+    result: float  # the solver's own, which takes the cues' errors to be independent
+
+
+@cache
+def fitted_noise() -> NoiseModel:
+    return NoiseModel(**yaml.safe_load(FILE.read_bytes())["factors"])
