@@ -98,14 +98,19 @@ def compare_embeddings(actual: np.ndarray, expected: np.ndarray) -> str:
 
 
 def compare_boxes(actual: np.ndarray, expected: np.ndarray) -> str:
+    return compare_candidates(list(map(_candidates, actual)), list(map(_candidates, expected)))
+
+
+def compare_candidates(actual: Sequence[Candidates], expected: Sequence[Candidates]) -> str:
+    """How some views' candidates depart from FP32's; empty if they agree."""
     errors = []
-    for these, those in zip(map(_candidates, actual), map(_candidates, expected), strict=True):
+    for these, those in zip(actual, expected, strict=True):
         errors += [*_errors(these, those), *_errors(those, these)]
     if not errors:  # a model that finds none of these things leaves nothing to compare
         return ""
     overlaps, log_ratios = np.transpose(errors)
     overlap, score_error = overlaps.mean(), np.abs(log_ratios).mean()
-    if overlap < _MIN_MEAN_IOU or score_error > _MAX_SCORE_ERROR:
+    if not (overlap >= _MIN_MEAN_IOU and score_error <= _MAX_SCORE_ERROR):
         return f"its boxes overlap FP32's by {overlap:.2f}, and scores are {np.expm1(score_error):.0%} off"
     return ""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, compose, helper
 
 from ovmono3d_core.engines.spec import Signature
 
@@ -21,6 +21,7 @@ def network_graph(graphs: Path, precision: str) -> ModelProto:
     # TensorRT 10 can do nothing with uint8 but cast it. FP16 holds it exactly.
     pixels = {name: f"{name}/pixels" for name in inputs if signature.dtypes[name] == "uint8"}
     joined.node.extend(_cast(name, result, _FP16) for name, result in pixels.items())
+    declared: dict[str, ValueInfoProto] = {}
     for stage in signature.stages:
         model = onnx.load(graphs / f"{stage.name}.onnx")
         graph = compose.add_prefix_graph(
@@ -31,9 +32,10 @@ def network_graph(graphs: Path, precision: str) -> ModelProto:
         halved = precision == "fp16" and not stage.exact
         joined.node.extend(_in_fp16(graph, stage is signature.stages[-1]) if halved else graph.node)
         joined.initializer.extend(graph.initializer)
-        joined.input.extend(value for value in graph.input if value.name in inputs)
+        declared |= {value.name: value for value in graph.input}
         if not stage.gpu_only:  # with no shapes: the tracer declares those of its example
             joined.output.extend(helper.make_tensor_value_info(name, _FP32, None) for name in stage.outputs)
+    joined.input.extend(declared[name] for name in inputs)
     return helper.make_model(joined, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
