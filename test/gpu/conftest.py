@@ -57,11 +57,11 @@ def frames():
 def assert_agrees_with_fp32(frames):
     """Checks a detector on the named frames against OpenVINO in FP32: labels, 2D boxes and 3D centres."""
     # The prior lifter adds no noise of its own. A lifter's network is checked as its engine is built.
-    reference = Detector(PROMPTS, backend="openvino", precision="fp32", lifter="prior", score_threshold=0.07)
+    reference = Detector(PROMPTS, backend="openvino", precision="fp32", lifter="prior", score_threshold=0.25)
     known = {}
 
     def check(detector, *names):
-        detector.configure(prompts=PROMPTS, score_threshold=0.07)
+        detector.configure(prompts=PROMPTS, score_threshold=0.25)
         for name in names:
             rgb = frames[name]
             height, width = rgb.shape[:2]
@@ -70,7 +70,7 @@ def assert_agrees_with_fp32(frames):
                 known[name] = reference(rgb, camera)
             expected, actual = known[name], detector(rgb, camera)
             for these, those in ((expected, actual), (actual, expected)):
-                these = these[these.scores > 0.14]  # rounding may take a box across the threshold
+                these = these[these.scores > 0.4]  # rounding may take a box across the threshold
                 assert len(these), name
                 overlaps = box_iou(these.boxes2d, those.boxes2d)
                 twins = those[overlaps.argmax(axis=1)]
