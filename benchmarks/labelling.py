@@ -6,19 +6,17 @@ The labels use no depth. The measure is the median of |z / truth - 1| over the m
 in view, where the truth is the median depth of the box's middle ninth, plus half the thing's thickness.
 """
 
-import json
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ovmono3d_core import Camera, Detector
+from ovmono3d_core import Detector
 from ovmono3d_core.cli.main import main as ovmono3d
-from ovmono3d_core.io.bags.convert import START, convert
+from ovmono3d_core.io.bags.convert import convert
 from ovmono3d_core.io.bags.writer import BagWriter
-from ovmono3d_core.io.datasets.kitti_raw import DriveFrame
-from ovmono3d_core.io.images import read_depth, read_rgb
+from ovmono3d_core.io.datasets import open_dataset
+from ovmono3d_core.io.datasets.frames import Frame
 
 PROMPTS, HALF_THICKNESS = "mug, book, chair, television", {"mug": 0.035, "book": 0.01}
 RECIPE = Path(__file__).parents[1] / "training/finetune.yaml"
@@ -29,7 +27,7 @@ def run(*words: object) -> None:
         raise SystemExit(status)
 
 
-def range_errors(frames: list[DriveFrame], weights: str) -> str:
+def range_errors(frames: list[Frame], weights: str) -> str:
     detector, errors = Detector(PROMPTS, weights=weights), []
     for frame in frames:
         if frame.load_depth is not None:
@@ -44,18 +42,7 @@ def range_errors(frames: list[DriveFrame], weights: str) -> str:
 
 
 def main(video: Path, output: Path, changes: list[str]) -> None:
-    frames = [
-        DriveFrame(
-            image["id"],
-            Camera(image["K"], image["width"], image["height"], up=image["up"]),
-            partial(read_rgb, video.parent / image["file_path"]),
-            stamp=START + round(1e9 * image["stamp"]),
-            load_depth=image.get("depth_path") and partial(read_depth, video.parent / image["depth_path"]),
-            world_from_camera=np.array(image["world_from_camera"]),
-            track_ids=[],
-        )
-        for image in json.loads(video.read_bytes())["images"]
-    ]
+    frames = list(open_dataset(video).frames)
     first, second = frames[: len(frames) // 2], frames[len(frames) // 2 :]
     with BagWriter(output / "bag", video) as writer:
         convert(None, first, writer)

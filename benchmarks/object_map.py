@@ -7,7 +7,6 @@ Usage: python benchmarks/object_map.py speed
 """
 
 import argparse
-import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,8 +22,7 @@ from ovmono3d_core import Camera, Detections, Detector
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.geometry.ground import UPRIGHT, level_axes
-from ovmono3d_core.io.datasets.kitti_raw import find_drive, read_kitti_raw
-from ovmono3d_core.io.images import read_depth, read_rgb
+from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.object_map import ObjectMap
 from ovmono3d_core.tracking import Tracks
 
@@ -40,23 +38,22 @@ def mapped(steps: list[Step]) -> ObjectMap:
     return remembered
 
 
-def track_kitchen(path: Path) -> list[Step]:
-    stream, steps = Detector("mug, book, chair, television").stream(), []
-    for image in json.loads(path.read_bytes())["images"]:
-        camera = Camera(image["K"], image["width"], image["height"], up=image["up"])
-        rgb, pose = read_rgb(path.parent / image["file_path"]), np.array(image["world_from_camera"])
-        steps.append((stream(rgb, camera, image["stamp"], pose), camera, pose))
+def track(frames: list[Any], prompts: str) -> list[Step]:
+    stream, steps = Detector(prompts).stream(), []
+    for frame in frames:
+        seconds, pose = (frame.stamp - frames[0].stamp) / 1e9, frame.world_from_camera
+        steps.append((stream(frame.load_rgb(), frame.camera, seconds, pose), frame.camera, pose))
     return steps
 
 
-def score_kitchen(path: Path, steps: list[Step]) -> None:
+def score_kitchen(frames: list[Any], steps: list[Step]) -> None:
     """A mug's true place is the median of where the depth sensor, which the stream is not given, saw it."""
     points = []
-    for image, (tracks, camera, pose) in zip(json.loads(path.read_bytes())["images"], steps, strict=True):
+    for frame, (tracks, camera, pose) in zip(frames, steps, strict=True):
         for box in tracks.detections.tight_boxes2d[np.array(tracks.detections.labels, str) == "mug"]:
-            if "depth_path" in image and (box[:2] > 2).all() and (box[2:] < (638, 478)).all():
+            if frame.load_depth and (box[:2] > 2).all() and (box[2:] < (638, 478)).all():
                 (x1, y1), (x2, y2) = np.linspace(box[:2], box[2:], 4)[1:3].astype(int)
-                middle = read_depth(path.parent / image["depth_path"])[y1 : y2 + 1, x1 : x2 + 1]
+                middle = frame.load_depth()[y1 : y2 + 1, x1 : x2 + 1]
                 if (middle > 0).any():
                     ray = camera.rays((box[:2] + box[2:]) / 2)
                     point = ray / ray[2] * (np.median(middle[middle > 0]) + 0.035)
@@ -70,22 +67,10 @@ def score_kitchen(path: Path, steps: list[Step]) -> None:
     print(f"kitchen: {len(mugs)} mugs of 2, {errors.round(3).tolist()} m out; {len(found)} objects in all")
 
 
-def track_drive(path: Path) -> list[Step]:
-    stream, steps, frames = Detector("car").stream(), [], drive_frames(path)
-    for frame in frames:
-        seconds, pose = (frame.stamp - frames[0].stamp) / 1e9, frame.world_from_camera
-        steps.append((stream(frame.load_rgb(), frame.camera, seconds, pose), frame.camera, pose))
-    return steps
-
-
-def drive_frames(path: Path) -> list[Any]:
-    return list(read_kitti_raw(find_drive(path) or path).frames)
-
-
-def score_drive(path: Path, steps: list[Step]) -> None:
+def score_drive(frames: list[Any], steps: list[Step]) -> None:
     """A car was found if a track's 2D box matched it at IoU 0.5. Its objects are those within 2.5 m."""
     places, matches = defaultdict(list), defaultdict(int)
-    for frame, (tracks, _, pose) in zip(drive_frames(path), steps, strict=True):
+    for frame, (tracks, _, pose) in zip(frames, steps, strict=True):
         boxes = frame.truths.boxes.transformed(pose)
         overlaps = box_iou(boxes.boxes2d, tracks.detections.boxes2d)
         overlaps = (overlaps * (overlaps == overlaps.max(axis=0, initial=0))).max(axis=1, initial=0)
@@ -215,9 +200,11 @@ def main() -> None:
     if arguments.what == "speed":
         speed()
     elif arguments.what == "kitchen":
-        score_kitchen(arguments.path, track_kitchen(arguments.path))
+        frames = list(open_dataset(arguments.path).frames)
+        score_kitchen(frames, track(frames, "mug, book, chair, television"))
     elif arguments.what == "drive":
-        score_drive(arguments.path, track_drive(arguments.path))
+        frames = list(open_dataset(arguments.path).frames)
+        score_drive(frames, track(frames, "car"))
     else:
         for room in islice(track_rooms(arguments.path), ROOMS):
             score_room(*room)

@@ -49,6 +49,7 @@ class ObjectMap:
 
     Attributes:
         revision: Goes up whenever `objects` may have changed.
+        lock: Hold it to make several calls see one state.
 
     Example:
         >>> remembered = ObjectMap()
@@ -62,7 +63,6 @@ class ObjectMap:
         self.revision, self.lock, self.store = 0, threading.RLock(), Store(max_objects)
         self._sources: dict[int, Source] = {}
         self._clock = self._odometer = self._odometer_at_jump = 0.0
-        self._map_from_fixed: np.ndarray | None = None
 
     @property
     def objects(self) -> MapObjects:
@@ -97,7 +97,8 @@ class ObjectMap:
         """Move the whole map to another frame, given the rigid 4x4 transform."""
         with self.lock:
             self._move(np.asarray(_checked(new_from_old)), per_metre=None)
-            self._map_from_fixed = None
+            for source in self._sources.values():
+                source.map_from_fixed = None
 
     def update(
         self,
@@ -218,7 +219,7 @@ class ObjectMap:
     def _follow_jump(
         self, source: Source, pose: np.ndarray, map_from_fixed: np.ndarray | None, found: Detections
     ) -> None:
-        before, self._map_from_fixed = self._map_from_fixed, map_from_fixed
+        before, source.map_from_fixed = source.map_from_fixed, map_from_fixed
         if map_from_fixed is not None and before is not None:
             correction = map_from_fixed @ np.linalg.inv(before)
         elif map_from_fixed is None and source.pose is not None:  # the fixed frame itself may jump
@@ -230,6 +231,9 @@ class ObjectMap:
             map_from_fixed is None and not jumps.unexplained(source, size, found)
         ):
             return
+        for other in self._sources.values():  # cameras in the same fixed frame must not report it again
+            if other is not source and jumps.same_frame(other.map_from_fixed, before, pose[:3, 3]):
+                other.map_from_fixed = map_from_fixed
         self._move(correction, jumps.fading(size, self._odometer - self._odometer_at_jump))
         self._merge_overlapping(np.flatnonzero(self.store.table["id"]))
         self._odometer_at_jump = self._odometer

@@ -21,6 +21,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import TopicSettings, find_bags, is_bag
 from ovmono3d_core.io.bags.detect import BagCamera, detect_bag
 from ovmono3d_core.io.bags.frames import BagFrame, BagFrames
+from ovmono3d_core.io.bags.layout import layout
 from ovmono3d_core.io.bags.reader import DETECTIONS_2D, Bag
 from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.map_file import save_map
@@ -73,11 +74,11 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.bag.is_dir() and not is_bag(arguments.bag) and (bags := find_bags(arguments.bag)):
             return _run_many(job, many.named(arguments.bag, bags, output), output, arguments.overwrite)
         outputs = job.outputs(output)
-        if len({path.resolve() for path in outputs}) < len(outputs):
-            raise InputError("each output needs a name of its own")
-        for path in outputs[1:]:
-            if any(path.resolve().is_relative_to(bag.resolve()) for bag in (output, arguments.bag)):
-                raise InputError(f"{path} would be in a bag's folder; write it outside")
+        inputs = {path.resolve() for path in (arguments.bag, *layout(arguments.bag).files)}
+        if len({path.resolve() for path in outputs} - inputs) < len(outputs):
+            raise InputError("each output needs a name of its own, different from the input's")
+        if any(path.resolve().is_relative_to(output.resolve()) for path in outputs[1:]):
+            raise InputError(f"{output} will hold only the bag; write the video and the map outside it")
         claim_outputs(arguments, *outputs)
         result = job(arguments.bag, output)
     _report(result)
@@ -140,6 +141,8 @@ class _Job:
             not arguments.results_only,
         )
         if self._map_file:
+            if self._map_file.suffix.lower() != ".json":
+                raise InputError(f"cannot write a map to {self._map_file}; use a name that ends in .json")
             arguments.track = True
         apply_params_file(arguments, *SETTINGS, MapSettings)
         shared: dict[Any, Any] = {kind: read_settings(arguments, kind) for kind in SETTINGS}

@@ -25,7 +25,7 @@ from ovmono3d_core.io.datasets import Dataset, open_dataset
 from ovmono3d_core.io.datasets.frames import Mapped
 from ovmono3d_core.io.datasets.predictions import kitti_writer, omni3d_writer
 from ovmono3d_core.io.messages.viewpoint import FrameSettings
-from ovmono3d_core.io.outputs import atomic_output, write_file
+from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 
 _BAG_SETTINGS: tuple[type[Settings], ...] = TruthSettings, TopicSettings, CameraSettings, FrameSettings
@@ -140,8 +140,7 @@ def _score(arguments: argparse.Namespace, dataset: Dataset, source: Source) -> N
     with ExitStack() as stack:
         writers = [kitti_writer(arguments.save_kitti)] if arguments.save_kitti else []
         if arguments.save_predictions:
-            partial = stack.enter_context(atomic_output(arguments.save_predictions))
-            writers.append(stack.enter_context(omni3d_writer(partial, dataset)))
+            writers.append(stack.enter_context(omni3d_writer(arguments.save_predictions, dataset)))
         try:
             evaluation.go(writers)
         except (InputError, EngineError, KeyboardInterrupt) as error:

@@ -5,7 +5,6 @@ the others take over its work. No process group is needed, and torchrun is only 
 """
 
 import json
-import logging
 import os
 import shutil
 import sys
@@ -25,7 +24,6 @@ from ovmono3d_core.io.outputs import write_file
 
 VERSION = 1
 _STARTED = time.time()
-log = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 
@@ -112,7 +110,6 @@ def _obtain(
     except InputError as error:
         result = {"error": str(error)}
     save(result=result, outputs=[path.name for path in outputs if path.exists()])
-    log.info("%s: %s", record.stem, result.get("error") or result.get("problem") or "done")
     return result
 
 

@@ -24,6 +24,13 @@ def jump_size(correction: np.ndarray, position: np.ndarray) -> float:
     return math.dist(turn @ position + correction[:3, 3], position) + _LEVER * angle
 
 
+def same_frame(one: np.ndarray | None, other: np.ndarray | None, position: np.ndarray) -> bool:
+    """Whether two values of map_from_fixed agree near a position."""
+    if one is None or other is None:
+        return False
+    return jump_size(one @ np.linalg.inv(other), position) < SMALLEST_JUMP
+
+
 def unexplained(source: Source, size: float, now: Detections) -> bool:
     """Whether a sudden change of pose is the frame's and not the camera's: most 2D boxes stayed put."""
     before = source.found

@@ -29,6 +29,7 @@ class Source:
     pruned_at: float = 0.0
     seconds: float | None = None
     pose: np.ndarray | None = None  # map_from_camera
+    map_from_fixed: np.ndarray | None = None
     step: np.ndarray = field(default_factory=lambda: np.eye(4))  # the camera's last move, in its own frame
     found: Detections = field(default_factory=Detections.empty)
     links: dict[int, Link] = field(default_factory=dict)  # by the track's id

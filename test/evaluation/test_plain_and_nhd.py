@@ -47,10 +47,10 @@ def test_strays_duplicates_and_wrong_labels_are_false(boxes, frame, score):
 
 def test_an_honest_covariance_holds_the_truth_95_times_in_100(boxes, frame, score):
     rng, truth = np.random.default_rng(0), boxes([0, 0, 15])
-    spread = Rotation.from_rotvec([0.3, -0.5, 0.2]).as_matrix() * (0.05, 0.1, 1)
-    found = replace(truth, covariances=[spread @ spread.T])
+    root = Rotation.from_rotvec([0.3, -0.5, 0.2]).as_matrix() * (0.05, 0.1, 1)
+    found = replace(truth, covariances=[root @ root.T])
     frames = [
-        frame(truth, replace(found, centers=found.centers + spread @ rng.normal(size=3))) for _ in range(800)
+        frame(truth, replace(found, centers=found.centers + root @ rng.normal(size=3))) for _ in range(800)
     ]
     report = score(*frames)
     assert report["inside_ellipsoid"] == pytest.approx(95, abs=2)

@@ -202,6 +202,18 @@ def test_objects_follow_a_jump_of_the_maps_frame(remembered, eye, told):
     assert places(remembered) == pytest.approx(expected, abs=0.1)
 
 
+def test_a_jump_counts_once_for_two_cameras_and_different_fixed_frames_are_no_jump(remembered):
+    front, rear, other = (Eye(remembered) for _ in range(3))
+    things, elsewhere = [("chair", 4, 0), ("chair", -3, 0)], rigid(7, 7, 45)
+    for _ in range(4):
+        front.watch(things, looking(), PERIOD, map_from_fixed=np.eye(4))
+        rear.watch(things, looking(yaw_deg=180), PERIOD, map_from_fixed=np.eye(4))
+        other.watch([], looking(), PERIOD, map_from_fixed=elsewhere)
+    for eye in (front, rear):
+        eye.watch([], looking(yaw_deg=90), PERIOD, map_from_fixed=rigid(y=2))
+    assert places(remembered) == pytest.approx(np.array([[4, 2], [-3, 2]]), abs=0.05)
+
+
 def test_the_whole_map_moves_to_another_frame(remembered, eye):
     ids, before = eye.watch(CHAIRS, looking()), remembered.objects.detections
     remembered.transform(move := rigid(50, 20, 100))

@@ -81,7 +81,7 @@ def _messages(frame: Frame, stamp: int) -> dict[str, Any]:
 
 def _transforms(frame: Frame, stamp: int) -> list[Any]:
     transforms, camera = [], frame.camera
-    if isinstance(frame, DriveFrame):
+    if frame.world_from_camera is not None:
         transforms.append(transform_message(stamp, "map", OPTICAL_FRAME, frame.world_from_camera))
         transforms.append(transform_message(stamp, "map", "odom", np.eye(4)))  # tracking looks for it
     if camera.up is not None and camera.pitch_known:

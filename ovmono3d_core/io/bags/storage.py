@@ -67,18 +67,18 @@ class BagFile:
                 return
         if self.contents is contents:
             self._scan()
-            self.contents.channels |= contents.channels
         for message in self.contents.messages(channels):
             if message[1] > last or (message[1] == last and message[0] not in given):
                 yield message
 
     def _scan(self) -> None:
-        listed = self.contents.counts.total()
+        listed, channels = self.contents.counts.total(), self.contents.channels
         if self.is_ros1:
             self.contents = _Nothing()
             self.loss = f"{self.path} is cut short or damaged; rosbag reindex may save the rest"
             return
         self.contents = scan = _SCANS[self._plain.suffix](self._plain)
+        scan.channels |= channels  # the index knows those whose records were damaged
         count = sum(scan.counts[channel] for channel in scan.channels)
         if not self.path.stat().st_size:
             self.loss = f"{self.path} is cut short or damaged: it is empty"

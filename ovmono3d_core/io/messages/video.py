@@ -3,7 +3,6 @@
 import re
 import threading
 from collections import deque
-from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ _MOST_DELAYED = 32  # pictures that a decoder may hold back; H.264 and H.265 all
 # Gaps between stamps, in usual gaps, that mean lost packets. A stream's own numbers are trusted until they
 # could have wrapped, so that a camera which skips a picture before its encoder loses nothing more.
 _GAP_IF_NUMBERED, _GAP_OTHERWISE = 15, 1.75
+_FEWEST_GAPS = 5  # before the usual one is known: a stream often starts with a burst
 _converters = threading.local()  # setting one up takes longer than converting a picture
 
 
@@ -132,7 +132,8 @@ class VideoDecoder:
             follows = self._numbering.follows(packet) if self._numbering else True
         except ValueError:  # a header that is cut short
             return False
-        gap, usual = abs(seconds - (self._seconds or seconds)), median(self._gaps or [np.inf])
+        gap = abs(seconds - (self._seconds or seconds))
+        usual = sum(self._gaps) / len(self._gaps) if len(self._gaps) >= _FEWEST_GAPS else np.inf
         self._gaps.extend([gap] * (gap > 0))
         self._seconds = seconds
         return follows is not False and gap < usual * (_GAP_IF_NUMBERED if follows else _GAP_OTHERWISE)

@@ -68,7 +68,7 @@ def test_another_detectors_boxes_are_lifted_with_a_parameter_file(motorcycle, de
     assert "does not use max_rate" in caplog.text and "1 of the 2 messages on /yolo" in caplog.text
 
     (message,) = played(tmp_path)["/ovmono3d/detections"]
-    found, camera = detections_from_message(message), motorcycle.camera.mounted(1.06, 12, 0)
+    found, camera = detections_from_message(message), motorcycle.camera.mounted(1.06, 12, None)
     expected = detector.lift(motorcycle.rgb, camera, boxes.boxes2d, ["motorcycle"], [0.7])
     assert (message.header.frame_id, found.labels) == ("site", ["motorcycle"])
     assert found.centers == pytest.approx(expected.transformed(level_from_camera(camera)).centers)

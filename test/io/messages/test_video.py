@@ -122,6 +122,12 @@ def test_a_camera_that_skips_a_picture_before_its_encoder_loses_nothing(stream):
     assert play(STREAMS[stream][0], packets)[1] == 0
 
 
+def test_a_burst_of_losses_that_wraps_the_streams_numbers_shows_in_the_stamps():
+    packets = encode("libx264", {"x264-params": "keyint=99:scenecut=0:bframes=0"})
+    pictures, lost = play("h264", packets[:6] + packets[22:])
+    assert (list(pictures), lost) == (list(range(6)), 2)
+
+
 @pytest.mark.parametrize("stream", ["h264", "h264 reordered", "h265", "av1"])
 def test_cut_and_corrupted_packets_cost_at_most_their_group_of_pictures(stream):
     rng = np.random.default_rng(0)
