@@ -14,6 +14,7 @@ set(core_definitions ${CMAKE_CURRENT_SOURCE_DIR}/ovmono3d_core/io/messages/defin
 rosidl_generate_interfaces(${PROJECT_NAME}
   ${core_definitions}:msg/Track.msg
   ${core_definitions}:msg/TrackArray.msg
+  msg/Crossing.msg
   msg/Stats.msg
   srv/Detect.srv
   srv/Nearest.srv

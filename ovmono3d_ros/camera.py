@@ -187,6 +187,7 @@ class CameraWorker:
             if not config.same_boxes_as(self._config):
                 return self._retry(frame)
             self._outputs.publish(result, config.node.obstacle_spacing, decode_time, inference_time)
+            self._health.warn("lines", self._outputs.crossings.update(result, config))
             self._outdated_in_a_row = 0
             self._health.clear("frame", "outdated")
 

@@ -12,6 +12,7 @@ from visualization_msgs.msg import MarkerArray
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.io.messages.markers import markers_message
 from ovmono3d_core.io.messages.pipeline import FrameResult
+from ovmono3d_ros.crossings import Crossings
 from ovmono3d_ros.health import Health
 from ovmono3d_ros.messages import make, offer, publisher_on
 from ovmono3d_ros.mount import MountReporter
@@ -31,6 +32,7 @@ class Outputs:
         under = f"~/{name}" if name else "~"
         self.health, self.mount = health, MountReporter(node, health)
         self.service = DetectService(node, f"{under}/detect")
+        self.crossings = Crossings(node, f"{under}/crossings")
         self.published_at = 0.0  # time.monotonic()
         self._detections = publisher_on(node, Detection3DArray, f"{under}/detections", 5)
         self._detections_2d = publisher_on(node, Detection2DArray, f"{under}/detections_2d", 5)

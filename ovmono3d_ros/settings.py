@@ -15,6 +15,7 @@ from ovmono3d_core.io.messages.mapping import MapSettings
 from ovmono3d_core.io.messages.topics import CameraTopics, camera_topics
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
 from ovmono3d_core.io.parameters import from_parameter, is_table, to_parameter
+from ovmono3d_core.roadside.traffic.counting import CountSettings, StudySettings
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 from ovmono3d_core.stream import StreamSettings
 
@@ -92,6 +93,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "frames": NodeFrameSettings,
     "stream": StreamSettings,
     "map": MapSettings,
+    "counting": CountSettings,
     "node": NodeSettings,
 }
 FIELDS = {name: info for kind in SECTIONS.values() for name, info in kind.model_fields.items()}
@@ -100,6 +102,7 @@ _TOPICS = "image_topic", "camera_info_topic", "depth_topic"
 PER_CAMERA = (
     *CameraSettings.model_fields,
     *(name for name in FrameSettings.model_fields if name != "fixed_frame"),
+    *CountSettings.model_fields,
     "boxes_topic",
     "max_rate",
 )
@@ -121,6 +124,7 @@ class Config:
     frames: NodeFrameSettings
     stream: StreamSettings
     map: MapSettings
+    counting: CountSettings
     node: NodeSettings
     given: dict[str, Any] = field(default_factory=dict, compare=False)
     cameras: dict[str, "Config"] = field(default_factory=dict)
@@ -216,10 +220,14 @@ def read_overrides(overrides: Mapping[str, Any]) -> tuple[Config, list[str]]:
     tables: dict[str, dict[str, Any]] = {}
     complaints = []
     for name in sorted(overrides.keys() - values.keys()):
-        table, _, key = name.partition(".")  # how ROS flattens a mapping in a parameter file
-        if table in FIELDS and is_table(FIELDS[table]):
-            tables.setdefault(table, {})[key] = overrides[name]
-        else:
+        # ROS flattens a mapping in a parameter file to TABLE.KEY.
+        if table := next(
+            (each for each in known if name.startswith(f"{each}.") and is_table(field_of(each))), ""
+        ):
+            tables.setdefault(table, {})[name.removeprefix(f"{table}.")] = overrides[name]
+        elif (
+            name.partition(".")[0] not in StudySettings.model_fields
+        ):  # the file may serve `ovmono3d traffic` too
             guesses = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, 1))
             complaints.append(f"There is no parameter {name}, so it is ignored.{guesses}")
     return Config.defaults().changed(tables | values), complaints

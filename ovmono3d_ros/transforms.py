@@ -16,7 +16,7 @@ from ovmono3d_core.io.messages.geometry import extrapolate, nanoseconds, transfo
 
 NO_TF = "tf2_ros is not installed (apt install ros-$ROS_DISTRO-tf2-ros-py)"
 _DISCOVERY_SECONDS = 1.5
-_LONGEST_GUESS, _SHORTEST_SPAN = 500_000_000, 50_000_000  # nanoseconds
+_LONGEST_GUESS, _SHORTEST_SPAN = 250_000_000, 50_000_000  # nanoseconds
 _REST_SECONDS = 3.0
 
 
@@ -76,7 +76,7 @@ class Transforms:
         return self._find(target, source, 0)[0]
 
     def estimate(self, target: str, source: str, stamp: int) -> np.ndarray:
-        """At `stamp`, with no wait: if TF is up to half a second behind, its last motion is continued.
+        """At `stamp`, with no wait: if TF is up to a quarter second behind, its last motion is continued.
 
         A transform that has been later than that is refused for a while, so that it does not come and go.
         """
@@ -89,7 +89,7 @@ class Transforms:
         if lag > _LONGEST_GUESS:
             self._late_at[target, source] = now
         if now - self._late_at.get((target, source), -math.inf) < _REST_SECONDS:
-            raise LateTransformError(f"Going on without {target!r}: its TF is over 0.5 s behind the images")
+            raise LateTransformError(f"Going on without {target!r}: its TF is over 0.25 s behind the images")
         if lag <= 0:
             return self._find(target, source, stamp)[0]
         span = max(lag, _SHORTEST_SPAN)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rclpy
 from ovmono3d.srv import Nearest
 from rclpy.time import Time
 from std_msgs.msg import Header
@@ -23,6 +24,17 @@ def link(parent, child, pose, stamp=0):
     )
 
 
+@pytest.fixture
+def base(ros):
+    """A node in a DDS participant of its own. Sent beside large images, TF is held up for seconds."""
+    context = rclpy.Context()
+    context.init(initialize_logging=False)
+    node = rclpy.create_node("base", context=context)
+    yield node
+    node.destroy_node()
+    context.shutdown()
+
+
 def ahead(x):
     return np.eye(4) + x * np.eye(4, k=3)
 
@@ -41,21 +53,21 @@ def test_a_late_transform_is_continued_and_a_very_late_one_left_out(ros):
             return transforms._listener.buffer.all_frames_as_string()
 
         client.until(lambda: "cart" in has_come())
-        assert (x_at(1.5), x_at(2.01), x_at(2.4)) == pytest.approx((3, 4.02, 4.8))
-        for seconds in (2.6, 2.0):  # and it stays out for a while
+        assert (x_at(1.5), x_at(2.01), x_at(2.2)) == pytest.approx((3, 4.02, 4.4))
+        for seconds in (2.3, 2.0):  # and it stays out for a while
             with pytest.raises(InputError, match="behind the images"):
                 x_at(seconds)
 
 
-def test_a_robots_usual_frames_are_used_with_no_setting_and_their_loss_stops_nothing(start):
+def test_a_robots_usual_frames_are_used_with_no_setting_and_their_loss_stops_nothing(start, base):
     rig = start(track=True, max_range=4.5)
     node, frame = rig.client.node, "r7/optical"
     rig.says("Active", BUILD_SECONDS)
     rig.plug_in(frame=frame)
     mount = level_from_camera(rig.camera.mounted(1.06, 14.5, 0))
-    tf2_ros.StaticTransformBroadcaster(node).sendTransform(link("r7/base_footprint", frame, mount))
+    tf2_ros.StaticTransformBroadcaster(base).sendTransform(link("r7/base_footprint", frame, mount))
     moving, maps = (
-        tf2_ros.TransformBroadcaster(node),
+        tf2_ros.TransformBroadcaster(base),
         rig.client.record(Detection3DArray, "ovmono3d/map", LATCHED),
     )
     odometry = node.create_timer(

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import rclpy.time
 from builtin_interfaces.msg import Time
+from ovmono3d.msg import Crossing
 from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray
@@ -10,6 +12,7 @@ from vision_msgs.msg import Detection2DArray
 from ovmono3d_core import Camera, Detections
 from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
 from ovmono3d_core.io.messages.detections import detections_2d_message, detections_from_message
+from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_core.io.messages.viewpoint import level_from_camera
 from ovmono3d_ros.harness import OPTICAL_FRAME
 from ovmono3d_ros.messages import make
@@ -101,3 +104,37 @@ def test_traffic_lands_on_the_sites_road_until_the_pole_moves(rig, send_boxes, d
     send_boxes(rig.send(info=rig.info(lens)), MOTORCYCLE, "car")
     rig.says("camera_pitch_deg is positive looking down")
     rig.says("disagree with site_pose")
+
+
+def test_a_car_that_crosses_a_line_is_counted_once(rig, send_boxes):
+    lens = Camera([[800, 0, 370], [0, 800, 250], [0, 0, 1]], 741, 500)
+    camera, crossings = lens.mounted(7, 12.3, 0), rig.client.record(Crossing, "ovmono3d/crossings")
+    site = {"mode": "roadside", "camera_height": 7, "camera_pitch_deg": 12.3, "site_frame": "road"}
+    rig.set(**site, track=True, lines=["gate=30,-5,30,5"], lines_in_metres=True)
+    blank, began = rig.image(np.full_like(rig.rgb, 90)), rig.now()
+
+    def drive_to(x):
+        center = (np.linalg.inv(level_from_camera(camera)) @ (x, 1, 0.75, 1))[None, :3]
+        car = corners(center, np.array([[4.2, 1.8, 1.5]]), upright_rotations(camera.up, np.zeros(1)))
+        stamp = rig.send(
+            blank, rig.info(lens), rclpy.time.Time(nanoseconds=began + (x - 20) * 10**8).to_msg()
+        )
+        send_boxes(stamp, outlines(camera, car)[0], "car")
+        rig.client.until(lambda: rig.answer_to([stamp]))
+
+    for x in range(20, 38):
+        drive_to(x)
+    (crossing,) = rig.client.until(lambda: crossings)
+    assert (crossing.line, crossing.direction, crossing.label, crossing.count) == (
+        "gate",
+        "forward",
+        "car",
+        1,
+    )
+    assert crossing.id == rig.answers[-1].detections[0].id
+    assert np.isnan(crossing.speed) or crossing.speed == pytest.approx(10, rel=0.2)  # right, or unknown
+    assert (nanoseconds(crossing.stamp) - began) / 1e9 == pytest.approx(1, abs=0.25)
+
+    rig.set(lines=["gate=-30,-5,-30,5"])
+    drive_to(38)
+    rig.says("Nothing is counted: 'gate' is out of the camera's view")

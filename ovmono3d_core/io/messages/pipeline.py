@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+def known_velocities(tracks: "Tracks") -> np.ndarray:
+    """Nx3, with NaN for those that are unknown."""
+    return np.where(tracks.velocity_known[:, None], tracks.velocities, np.nan)
+
+
 @dataclass(frozen=True)
 class FrameResult:
     """What one image gave. Each `*_message` method builds the message of the node's topic of that name.
@@ -83,9 +88,7 @@ class FrameResult:
         return tracks_message(make, self._header(make), self.detections, *motion)
 
     def markers_message(self, make: Make) -> Any:
-        velocities = None
-        if self.tracks is not None:
-            velocities = np.where(self.tracks.velocity_known[:, None], self.tracks.velocities, np.nan)
+        velocities = None if self.tracks is None else known_velocities(self.tracks)
         return markers_message(make, self._header(make), self.detections, self._ids, velocities)
 
     def obstacles_message(self, make: Make, spacing: float) -> Any:
