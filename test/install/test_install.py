@@ -24,6 +24,13 @@ PROJECT = pytest.importorskip("tomllib" if sys.version_info >= (3, 11) else "tom
     (ROOT / "pyproject.toml").read_text()
 )["project"]
 REQUIRED = {canonicalize_name(need.name): need for need in map(Requirement, PROJECT["dependencies"])}
+COMMAND = """
+import sys
+def main():
+    if sys.argv[1] == "build":
+        import exporter
+    print("ran", *sys.argv[1:])
+"""
 
 
 def write_wheel(folder, name, version, files, metadata="", entry_points=""):
@@ -40,18 +47,22 @@ def write_wheel(folder, name, version, files, metadata="", entry_points=""):
     return path
 
 
-@pytest.mark.skipif(int(ensurepip.version().split(".")[0]) < 23, reason="it would download a newer pip")
-def test_the_script_takes_no_dependency_from_the_system(tmp_path):
-    """A tiny project stands in for ours, and needs a library of which the system has an older release."""
+@pytest.fixture
+def install(tmp_path):
+    """Runs the script on a tiny project, which needs a library of which the system has an older release."""
+    if int(ensurepip.version().split(".")[0]) < 23:
+        pytest.skip("it would download a newer pip")
     checkout, wheels, system = (tmp_path / name for name in ("my checkout", "wheels", "system"))
     for folder in (checkout / "scripts", wheels, system):
         folder.mkdir(parents=True)
     shutil.copy(ROOT / "scripts/install", checkout / "scripts")
     zipfile.ZipFile(write_wheel(tmp_path, "plots", 1, {"plots.py": ""})).extractall(system)
     write_wheel(wheels, "plots", 2, {"plots.py": "", "mpl_toolkits/own.py": ""})
-    command = {"tiny.py": "def main(): print('the doctor ran')"}
-    scripts = "[console_scripts]\novmono3d = tiny:main"
-    built = write_wheel(tmp_path, "tiny", 1, command, "Requires-Dist: plots\n", scripts)
+    write_wheel(wheels, "exporter", 1, {"exporter.py": ""})
+    needs = "Requires-Dist: plots\nProvides-Extra: export\nRequires-Dist: exporter; extra == 'export'\n"
+    built = write_wheel(
+        tmp_path, "tiny", 1, {"tiny.py": COMMAND}, needs, "[console_scripts]\novmono3d = tiny:main"
+    )
     (checkout / "pyproject.toml").write_text(
         '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     )
@@ -60,17 +71,30 @@ def test_the_script_takes_no_dependency_from_the_system(tmp_path):
         f"    shutil.copy({str(built)!r}, folder)\n    return {built.name!r}\n"
     )
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels), "PIP_CONFIG_FILE": os.devnull}
-    ros = {"ROS_DISTRO": "humble", "PYTHONPATH": str(system), "PYTHON": sys.executable}
-    done = subprocess.run(
-        [checkout / "scripts/install", "--no-ros"],
-        cwd=tmp_path,
-        env=os.environ | offline | ros,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0 and "the doctor ran" in done.stdout, done.stderr
-    assert list(tmp_path.glob(".venv/lib/*/site-packages/plots-2.dist-info"))
-    assert "include-system-site-packages = true" in (tmp_path / ".venv/pyvenv.cfg").read_text()
+    environment = os.environ | offline | {"PYTHONPATH": str(system), "PYTHON": sys.executable}
+
+    def run(**variables):
+        command = checkout / "scripts/install", "--no-ros"
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0 and "ran doctor" in done.stdout, done.stderr
+        assert "include-system-site-packages = true" in (tmp_path / ".venv/pyvenv.cfg").read_text()
+        return done.stdout, {path.stem for path in tmp_path.glob(".venv/lib/*/site-packages/*.dist-info")}
+
+    return run
+
+
+def test_the_script_takes_no_dependency_from_the_system(install):
+    output, installed = install(ROS_DISTRO="humble")
+    assert "plots-2" in installed and "ran build" not in output
+
+
+def test_a_jetson_exports_the_graphs_in_another_environment(install, tmp_path):
+    (tmp_path / "uname").write_text("#!/bin/sh\necho 5.15.148-tegra\n")
+    (tmp_path / "uname").chmod(0o755)
+    output, installed = install(PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert "ran build --graphs-only" in output and "exporter-1" not in installed
 
 
 @pytest.mark.parametrize(
