@@ -221,13 +221,11 @@ def read_overrides(overrides: Mapping[str, Any]) -> tuple[Config, list[str]]:
     complaints = []
     for name in sorted(overrides.keys() - values.keys()):
         # ROS flattens a mapping in a parameter file to TABLE.KEY.
-        if table := next(
-            (each for each in known if name.startswith(f"{each}.") and is_table(field_of(each))), ""
-        ):
+        table = next((each for each in known if name.startswith(f"{each}.")), "")
+        is_for_study = name.partition(".")[0] in StudySettings.model_fields  # one file may serve both
+        if table and is_table(field_of(table)):
             tables.setdefault(table, {})[name.removeprefix(f"{table}.")] = overrides[name]
-        elif (
-            name.partition(".")[0] not in StudySettings.model_fields
-        ):  # the file may serve `ovmono3d traffic` too
+        elif not is_for_study:
             guesses = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, 1))
             complaints.append(f"There is no parameter {name}, so it is ignored.{guesses}")
     return Config.defaults().changed(tables | values), complaints

@@ -8,6 +8,7 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.io.text import read_text
 from ovmono3d_core.settings import SettingsT
 
 _MAX_FILE_BYTES = 2_000_000
@@ -55,11 +56,7 @@ def own_settings(shared: SettingsT, camera: str, values: Mapping[str, Any]) -> S
 
 def read_parameter_file(path: Path) -> dict[str, Any]:
     """What a ROS parameter file gives the node `ovmono3d`, in whichever one namespace."""
-    with path.open("rb") as file:
-        content = file.read(_MAX_FILE_BYTES + 1)
-    if len(content) > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {_MAX_FILE_BYTES:,} bytes, so it is no parameter file")
-    nodes = _as_text(content, str(path))
+    nodes = _as_text(read_text(path, _MAX_FILE_BYTES), str(path))
     sections = {
         name: section["ros__parameters"]
         for name, section in (nodes.items() if isinstance(nodes, dict) else ())
@@ -74,7 +71,7 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
     return {name: value for section in sections.values() for name, value in section.items()}
 
 
-def _as_text(document: str | bytes, source: str) -> Any:
+def _as_text(document: str, source: str) -> Any:
     """Scalars stay text, so that a prompt such as "no" is still one. The settings convert the others."""
     try:
         return yaml.load(document, yaml.BaseLoader)
