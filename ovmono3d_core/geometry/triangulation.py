@@ -17,7 +17,7 @@ _WIDEST_COSINE = 0.1  # rays farther from the optical axis than this have no pla
 # What odometry is taken to be good to, as standard deviations.
 _STAMP_OFFSET, _STAMP_JITTER = 0.03, 0.01  # seconds between pictures and poses: for all, and for each
 _TURN_ERROR, _TURN_DRIFT = np.radians(0.1), np.radians(0.3)  # for each view; in a second
-_POSITION_ERROR, _STEP_ERROR = 0.002, 0.03  # metres for each view; of each step between views
+_POSITION_ERROR, _STEP_ERROR = 0.002, 0.05  # metres for each view; of each step between views
 
 
 class Views(NamedTuple):

@@ -17,7 +17,7 @@ EVIDENCE = np.dtype(
         ("lead", float),  # the summed scores by which its label leads all others
     ]
 )
-_SURE_SCORE = 0.3
+_SURE_SCORE = 0.5  # likelier to be right than wrong
 _LEAST_POINTS_LEFT = 1 / 3
 _LONGEST_UNSEEN = 1.0  # seconds
 _LONGEST_LEAD = 5.0  # detections

@@ -18,7 +18,7 @@ from ovmono3d_core.tracking.tracker import Tracker
 _SAME_LABEL_IOU, _OTHER_LABEL_IOU = 0.3, 0.6
 _LEAST_IN_VIEW = 0.3  # of a 2D box
 _KEPT = 0.5  # of a followed box's bearing and size, against a new detection's
-_RANGE_DRIFT = 0.1  # the error of a followed log range, once camera and object have moved by that range
+_RANGE_DRIFT = 0.05  # the error of a followed log range, once camera and object have moved by that range
 
 _OBJECT = np.dtype([("id", int), ("box", BOX), ("evidence", evidence.EVIDENCE), ("motion", velocity.MOTION)])
 

@@ -12,7 +12,7 @@ from ovmono3d_core.tracking.frames import Frame
 PIXEL_NOISE = 0.3  # of a followed corner, in the pixels that it is followed in
 POINTS_A_BOX = 24
 _MOST_POINTS, _FEWEST_A_BOX = 1000, 6  # in all boxes together
-_GRID, _POINTS_A_CELL = np.array([8, 6]), 2  # over the whole picture, for the camera's own motion
+_GRID, _POINTS_A_CELL = np.array([8, 6]), 3  # over the whole picture, for the camera's own motion
 _INNER = 0.8  # of a box's sides; its rim is mostly background
 _SPACING, _WEAKEST_CORNER = 4, 0.002  # pixels; of the picture's strongest
 _WINDOW, _LEVELS = (11, 11), 4
@@ -196,4 +196,4 @@ def _followed(last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray) 
     back, here, _ = cv2.calcOpticalFlowPyrLK(frame.gray, last.gray, end, end - guess, **options)
     inside = ((end >= 0) & (end <= np.array(frame.gray.shape[::-1]) - 1)).all(axis=1)
     kept = (there & here).ravel().astype(bool) & inside & (np.hypot(*(back - start).T) < _ROUND_TRIP)
-    return _to_source(end, frame), kept, changes.ravel() + 1.0
+    return _to_source(end, frame), kept, np.where(kept, changes.ravel(), 0) + 1.0

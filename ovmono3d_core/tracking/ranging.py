@@ -17,7 +17,8 @@ from ovmono3d_core.tracking.points import gathered, points_in
 
 _LARGEST_MISFIT = 3.0  # a point that fits worse moves, or is where two outlines cross
 _LARGEST_ERROR = 0.25  # of a point's depth; with less parallax than that it says nothing
-_ODOMETRY_SCALE_ERROR = 0.02
+_ODOMETRY_SCALE_ERROR = 0.01  # a standard deviation, so 2% is not rare
+_LEAST_SCATTER = 0.02  # of the points on one surface
 _SHAPE_ERROR = 0.1  # of a cuboid's extent
 _STRAY_DENSITY = 0.1  # in log range, of points that lie on something else
 _GRID = np.linspace(-3, 3, 19)
@@ -115,7 +116,7 @@ def _likeliest_layer(
         priors: N variances of the range as it is now.
     """
     own, shared = errors
-    variances = own**2 + model_errors[:, None] ** 2 + _ODOMETRY_SCALE_ERROR**2
+    variances = own**2 + model_errors[:, None] ** 2 + _LEAST_SCATTER**2
     gaps = (shifts[:, :, None] - shifts[:, None]) ** 2
     agree = (gaps < 4 * np.minimum(variances[:, :, None], variances[:, None])) & used[:, None]
     support = used * agree.sum(axis=2) * _student(shifts**2 / (variances + shared**2 + priors[:, None]))
