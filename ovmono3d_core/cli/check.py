@@ -104,7 +104,7 @@ def _trial(settings: DetectorSettings, count: int) -> dict[str, Any]:
 
 
 def _frame(width: int, height: int) -> tuple[np.ndarray, Camera]:
-    camera = Camera([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]], width, height)
+    camera = Camera(np.array([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]]), width, height)
     return cv2.resize(samples.demo_frame()[0], (width, height)), camera
 
 

@@ -65,6 +65,8 @@ def _snapshot(model: str, setting: str, needed: str) -> Path:
     from huggingface_hub import constants, snapshot_download
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
+    # Mirrors set this to years, meaning no limit, and the HTTP client overflows past 24 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     patterns = [needed, *_SMALL_FILES] if "*" in needed else [needed]
     for offline in (True, False):
         try:
