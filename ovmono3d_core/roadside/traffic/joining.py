@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ovmono3d_core.geometry.boxes2d import box_areas
+from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.roadside.traffic.site import Site
-from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, Path, is_cut, smooth
+from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, Path, is_cut, smooth
 
 _LONGEST_WAIT = 90.0  # seconds for which a standing object may be unseen
 _LONGEST_STAY = 600.0  # seconds; what stays longer starts again as another road user, so that memory is flat
@@ -18,6 +18,9 @@ _OTHER_LABEL_COST = 2.0
 _MOST_HEIGHT_RATIO = 2.0
 _SLIP = 0.15  # of its length: how far an object's middle seems to move when it is partly hidden
 _PART_SHARE, _PART_TIME = 0.7, 0.7  # of a part's box inside the whole's, and of its time there
+_INSIDE = 0.85  # of a box
+_LONGEST_FOLLOWED = 0.45  # seconds after a detection; then the points may be another's
+_SHORTEST_LORRY, _TOWING_SPEED, _COUPLING = 6.0, 3.0, 1.0  # metres, metres a second, metres
 _FEWEST_DETECTIONS = 3
 
 
@@ -25,8 +28,9 @@ class Track:
     """One object's observations, in order of time, and what they say together."""
 
     def __init__(self, rows: np.ndarray, site: Site) -> None:
-        self.rows, self._site = rows, site
         self.detected = detected = rows[rows["score"] > 0]
+        since = rows["seconds"] - np.maximum.accumulate(np.where(rows["score"] > 0, rows["seconds"], -np.inf))
+        self.rows, self._site = rows[since < _LONGEST_FOLLOWED], site
         self.start, self.end = detected["seconds"][[0, -1]]
         whole = (1.05 - np.maximum(detected["hidden"], is_cut(detected["box"], site))) * detected["score"]
         self._weights = whole * np.sqrt(box_areas(detected["box"]))  # near and whole views know best
@@ -69,7 +73,7 @@ def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
         if not len(rows):
             continue
         now = rows["seconds"].max()
-        tracks = _joined(_continued(tracks, rows, site))
+        tracks = _joined(_continued(tracks, _without_parts(rows), site))
         done = [track for track in tracks if _is_over(track, now)]
         yield from _road_users(done, tracks)
         tracks = [track for track in tracks if not _is_over(track, now)]
@@ -79,6 +83,16 @@ def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
 def _is_over(track: Track, now: float) -> bool:
     waits = len(track.detected) >= _FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < _CREEPING
     return now - track.end > (_LONGEST_WAIT if waits else LONGEST_GAP) or now - track.start > _LONGEST_STAY
+
+
+def _without_parts(rows: np.ndarray) -> np.ndarray:
+    """A weaker box inside another is mostly a part of it, such as a lorry's cab, which a track may slip onto."""
+    detections, kept = np.flatnonzero(rows["score"]), np.ones(len(rows), bool)
+    for frame in np.split(detections, np.flatnonzero(np.diff(rows["seconds"][detections])) + 1):
+        boxes, scores = rows["box"][frame], rows["score"][frame]
+        inside = box_intersections(boxes, boxes) > _INSIDE * box_areas(boxes)[:, None]
+        kept[frame] = ~(inside & (scores[:, None] < scores)).any(axis=1)
+    return rows[kept]
 
 
 def _continued(tracks: list[Track], rows: np.ndarray, site: Site) -> list[Track]:
@@ -167,4 +181,24 @@ def _is_part(track: Track, whole: Track) -> bool:
         .clip(min=0)
         .prod(axis=1)
     )
-    return np.mean(shared > _PART_SHARE * np.minimum(box_areas(boxes), box_areas(around))) > _PART_TIME
+    return (
+        _is_coupled(track, whole)
+        or np.mean(shared > _PART_SHARE * np.minimum(box_areas(boxes), box_areas(around))) > _PART_TIME
+    )
+
+
+def _is_coupled(track: Track, other: Track) -> bool:
+    """Whether they drive nose to tail closer than any driver does, as a tractor and its trailer."""
+    seconds, states = track.path[:2]
+    others = np.column_stack(
+        [np.interp(seconds, other.path.seconds, column, np.nan, np.nan) for column in other.path.states.T]
+    )
+    velocities = others[:, 2:] @ (1, 1j)
+    fast = np.abs(velocities) > _TOWING_SPEED
+    if max(track.size[0], other.size[0]) < _SHORTEST_LORRY or fast.sum() * STEP < 1:
+        return False
+    offsets = (states - others)[fast, :2] @ (1, 1j) * np.abs(velocities[fast]) / velocities[fast]
+    length, width, _ = (track.size + other.size) / 2
+    return bool(
+        np.mean((np.abs(offsets.real) < length + _COUPLING) & (np.abs(offsets.imag) < width)) > _PART_TIME
+    )

@@ -63,7 +63,7 @@ class Observer:
         self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None
     ) -> tuple[Detections, dict[str, float]]:
         """The stream's detector. Smoothing wants the detections themselves, not filtered boxes."""
-        self._found, stages = self._detector.timed(rgb, camera, depth)
+        self._found, stages = self._detector.timed(rgb, camera, depth, view_cache=self.views)
         return self._found, stages
 
     def __call__(self, rgb: np.ndarray, seconds: float) -> np.ndarray:

@@ -28,7 +28,7 @@ class Site:
     def eye(self) -> np.ndarray:
         return self.pose[:3, 3]
 
-    def along(self, rays: np.ndarray, height: float = 0.0) -> np.ndarray:
+    def along(self, rays: np.ndarray, height: float | np.ndarray = 0.0) -> np.ndarray:
         """Nx2 places where Nx3 rays in the optical frame come down to `height`. NaN where they do not."""
         rays = rays @ self.pose[:3, :3].T
         drops = np.where(-rays[:, 2] > _FLATTEST * np.linalg.norm(rays, axis=1), -rays[:, 2], np.nan)

@@ -14,6 +14,7 @@ _USUAL_SPEED = 12.0  # metres a second: all that is known of a velocity that was
 _BOX_ERROR, _EDGE_ERROR = 0.04, 0.7  # of a detection's middle: a share of its sides, and pixels
 _HIDDEN_ERROR = 0.25  # more of that share, for a box that is wholly hidden or cut by the border
 _FLOW_ERROR, _FLOW_SHARE = 0.4, 0.15  # of a followed step: pixels, and a share of its length
+_DRAG = 0.2  # the standard deviation of the share by which all of a track's steps are too short
 _LEAST_STEP_ERROR = 0.03  # metres
 _OUTLIER = 2.5  # standard deviations
 _ROUNDS, _DRAWS = 5, 48
@@ -69,12 +70,14 @@ def smooth(rows: np.ndarray, height: float, site: Site) -> Path:
 
     # Points may have stuck to the background, so detections alone decide at first which steps are believed.
     trusts = np.ones(len(places.points)), np.full(len(velocities.points), 0.02)
-    for _ in range(_ROUNDS):
+    for number in range(_ROUNDS):
         bands, totals = prior.copy(), np.zeros(2 * count)
         for measures, trust in zip((places, velocities), trusts, strict=True):
             _add(bands, totals, measures, trust)
         factor = cholesky_banded(bands, check_finite=False)
         fitted = cho_solve_banded((factor, False), totals, check_finite=False).reshape(count, 2)
+        if number == 0:
+            velocities = _rescaled(velocities, fitted)
         trusts = (
             1 / (1 + places.errors(fitted) / _OUTLIER**2),
             1 / (1 + velocities.errors(fitted) / _OUTLIER**2),
@@ -97,7 +100,7 @@ def _measures(
         points = np.floor(seconds / STEP - first).astype(int).clip(0, count - 2)
         return points, seconds / STEP - first - points
 
-    places = site.along(rows["center"], height)
+    places = site.along(rows["center"], np.minimum(rows["size"][:, 2], site.eye[2]) / 2)
     seen, places = rows[np.isfinite(places[:, 0])], places[np.isfinite(places[:, 0])]
     shares = _BOX_ERROR + _HIDDEN_ERROR * np.maximum(seen["hidden"], is_cut(seen["box"], site))
     errors = shares[:, None] * (seen["box"][:, 2:] - seen["box"][:, :2]) + _EDGE_ERROR
@@ -114,6 +117,14 @@ def _measures(
     points, _ = between(seen["seconds"] - spans[:, 0] / 2)
     weights = np.tile([-1 / STEP, 1 / STEP], (len(seen), 1))
     return of_places, _Measures(points, weights, steps / spans, np.linalg.inv(noise / spans[..., None] ** 2))
+
+
+def _rescaled(velocities: _Measures, places: np.ndarray) -> _Measures:
+    """The still background drags on an object's points all along, so their steps give shape but not scale."""
+    rates = np.diff(places, axis=0)[velocities.points] / STEP
+    weighted, prior = np.einsum("mi,mij->mj", rates, velocities.informations), _DRAG**-2
+    gain = ((weighted * velocities.values).sum() + prior) / ((weighted * rates).sum() + prior)
+    return velocities._replace(values=velocities.values / max(gain, 0.5))
 
 
 def _waiting(seconds: np.ndarray, first: int, count: int) -> tuple[_Measures, np.ndarray]:

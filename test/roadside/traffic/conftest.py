@@ -18,7 +18,7 @@ def observed(site):
     """A car's noisy detections, twice a second. `place` gives its x and y at a time."""
     rng = np.random.default_rng(0)
 
-    def rows(track, start, end, place, label=0, score=0.5):
+    def rows(track, start, end, place, label=0, score=0.7):
         seconds = np.arange(start, end + 0.01, 0.5)
         centers = site.in_camera(np.array([place(t) for t in seconds]), 0.75)
         pixels = site.camera.project(centers) + rng.normal(0, 0.7, (len(seconds), 2))

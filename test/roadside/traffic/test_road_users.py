@@ -53,7 +53,7 @@ def test_a_queue_that_is_hidden_while_it_waits_keeps_its_order_and_headings(site
 
 def test_flashes_parts_and_faint_scenery_are_no_road_users(site, observed):
     cab = observed(2, 1, 4, lambda t: np.add(oncoming(t), (0.2, 0.1)), score=0.2)
-    flash, bin_ = observed(3, 2, 2.5, lambda t: (30, -9)), observed(4, 0, 6, lambda t: (40, 12), score=0.1)
+    flash, bin_ = observed(3, 2, 2.5, lambda t: (30, -9)), observed(4, 0, 6, lambda t: (40, 12), score=0.35)
     found = users(
         site, observed(1, 0, 5.5, oncoming), cab, flash, bin_, observed(5, 0, 6, lambda t: (25, -6))
     )
