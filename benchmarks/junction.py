@@ -18,7 +18,7 @@ from ovmono3d_core.io.video_writer import VideoWriter
 from ovmono3d_core.training.rendering.library import load_library
 from ovmono3d_core.training.rendering.renderer import Renderer
 from ovmono3d_core.training.rendering.roads import Road, Town
-from ovmono3d_core.training.rendering.scene import Item, Scene, View, about_z
+from ovmono3d_core.training.rendering.scene import Item, PlacedCamera, Scene, about_z
 from ovmono3d_core.training.rendering.stage import Lens, Stage, Stock
 
 RATE, SIZE = 10, (960, 544)
@@ -118,7 +118,7 @@ def main() -> None:
     camera = Camera([[focal, 0, SIZE[0] / 2], [0, focal, SIZE[1] / 2], [0, 0, 1]], *SIZE).mounted(
         eye[2], pitch, 0
     )
-    view = View(camera, eye, np.arctan2(-eye[1], MIDDLE))
+    view = PlacedCamera(camera, eye, np.arctan2(-eye[1], MIDDLE))
     town = Town(stage, view, [Road(0, 0, 1, LANE), Road(MIDDLE, np.pi / 2, 1, LANE)], 90)
     town.populate = lambda: None
     empty, renderer = town.scene(), Renderer(library)
