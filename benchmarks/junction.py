@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+import moderngl
 import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.io.video_writer import VideoWriter
-from ovmono3d_core.training.rendering.library import load_library
+from ovmono3d_core.training.rendering import shaders
+from ovmono3d_core.training.rendering.library import Library, load_library
 from ovmono3d_core.training.rendering.renderer import Renderer
 from ovmono3d_core.training.rendering.roads import Road, Town
 from ovmono3d_core.training.rendering.scene import Item, PlacedCamera, Scene, about_z
@@ -25,6 +27,23 @@ RATE, SIZE = 10, (960, 544)
 MIDDLE, LANE, STOP, ARM = 30.0, 3.4, 9.0, 70.0  # metres; STOP and ARM are from the middle
 CYCLE, GREEN, HEADWAY = 36.0, 14.0, 6.0  # seconds; the last is the mean between arrivals on an arm
 KINDS = ("car",) * 14 + ("van", "van", "truck", "bus")
+PAINT = """#version 330
+uniform sampler2DArray textures;
+uniform vec3 eye, sun;
+in vec3 world, facing;
+in vec2 spot;
+flat in vec4 paint, finish;
+out vec4 pixel;
+
+void main() {
+    vec3 base = paint.rgb * (paint.w >= 0.0 ? texture(textures, vec3(spot, paint.w)).rgb : vec3(1));
+    vec3 to_eye = normalize(eye - world), n = normalize(facing + 1e-6);
+    n *= sign(dot(n, to_eye) + 0.02);
+    float light = (0.45 + 0.2 * n.z + 0.7 * max(dot(n, sun), 0.0)) * min(0.4 + world.z, 1.0);
+    float sky = smoothstep(0.05, 0.3, reflect(-to_eye, n).z) * (0.04 + 0.4 * pow(1.0 - dot(n, to_eye), 4.0));
+    pixel = vec4(sqrt(1.0 - exp(-1.3 * (base * base * light + finish.x * sky))), 1);
+}
+"""
 
 
 @dataclass
@@ -87,21 +106,53 @@ def drive(stage: Stage, seconds: float):
             yield vehicles
 
 
-def composed(renderer: Renderer, empty: Scene, background: np.ndarray, items: list[Item]) -> np.ndarray:
-    """Only the vehicles are rendered, over the empty junction and flat shadows: it is far quicker."""
-    view, sun = empty.view, empty.light.sun
-    shade = np.full(background.shape, 255, np.uint8)
-    for item in items:
-        points = corners(item.center[None], item.size[None] * (0.95, 0.95, 1), item.rotation[None])[0]
-        pixels = view.camera.project(view.seen(points - 0.7 * points[:, 2:] * sun / sun[2] * (1, 1, 1 / 0.7)))
-        if np.isfinite(pixels).all():
-            hull = cv2.convexHull((16 * pixels.clip(-1e4, 1e4)).astype(np.int32))
-            cv2.fillConvexPoly(shade, hull, (140, 140, 150), cv2.LINE_AA, 4)
-    rgb = cv2.multiply(background, cv2.blur(shade, (5, 5)), scale=1 / 255)
-    if items:
-        drawn = renderer.render(Scene(view, empty.light, items))
-        cv2.copyTo(drawn.rgb, drawn.mask, rgb)
-    return cv2.GaussianBlur(rgb, (3, 3), 0.5)
+class Traffic:
+    """Draws vehicles over the empty junction, with flat shadows. The full renderer takes ten times as long."""
+
+    def __init__(self, library: Library, empty: Scene, background: np.ndarray) -> None:
+        self._library, self._view, self._sun, self._background = (
+            library,
+            empty.view,
+            empty.light.sun,
+            background,
+        )
+        gl = moderngl.create_context(standalone=True, backend="egl")
+        self._program = program = gl.program(shaders.SURFACE["vertex_shader"], PAINT)
+        names = "position", "layer", "uv", "normal", "group", "colour", "gloss"
+        self._meshes = [
+            gl.vertex_array(
+                program,
+                [(gl.buffer(vertices.view(np.uint8)), "3i2 i2 2f2 3i1 i1 3f1 f1", *names)],
+                gl.buffer(faces.astype(np.uint32)),
+            )
+            for vertices, faces in zip(library.vertices, library.faces, strict=True)
+        ]
+        layers = library.decoded(photos=False)
+        gl.texture_array(layers.shape[2::-1], 4, layers).use(0)
+        self._target = gl.simple_framebuffer(SIZE)
+        self._target.use()
+        gl.enable(moderngl.DEPTH_TEST)
+        view = empty.view
+        x, y, depth = view.camera.K @ np.column_stack([view.rotation, -view.rotation @ view.eye])
+        matrix = np.array([2 * x / SIZE[0] - depth, 2 * y / SIZE[1] - depth, depth - (0, 0, 0, 2), depth])
+        program["view"].write(matrix.T.astype(np.float32).tobytes())
+        program["eye"], program["sun"] = tuple(view.eye), tuple(self._sun)
+
+    def picture(self, items: list[Item]) -> np.ndarray:
+        view, sun, shade = self._view, self._sun, np.full(self._background.shape, 255, np.uint8)
+        self._target.clear()
+        for item in items:
+            points = corners(item.center[None], item.size[None] * (0.95, 0.95, 1), item.rotation[None])[0]
+            pixels = view.camera.project(view.seen(points - points[:, 2:] * sun / sun[2] * (0.7, 0.7, 1)))
+            if np.isfinite(pixels).all():
+                hull = cv2.convexHull((16 * pixels.clip(-1e4, 1e4)).astype(np.int32))
+                cv2.fillConvexPoly(shade, hull, (140, 140, 150), cv2.LINE_AA, 4)
+            self._program["item"].write(item.rows(1, self._library.assets[item.asset].size))
+            self._meshes[item.asset].render()
+        rgb = cv2.multiply(self._background, cv2.blur(shade, (5, 5)), scale=1 / 255)
+        drawn = np.frombuffer(self._target.read(components=4), np.uint8).reshape(*SIZE[::-1], 4)
+        cv2.copyTo(cv2.cvtColor(drawn, cv2.COLOR_RGBA2RGB), cv2.extractChannel(drawn, 3), rgb)
+        return cv2.GaussianBlur(rgb, (3, 3), 0.7)
 
 
 def main() -> None:
@@ -124,7 +175,7 @@ def main() -> None:
     empty, renderer = town.scene(), Renderer(library)
     # Vehicles are drawn over the scenery, so none of it may stand in front of them.
     empty.items = [item for item in empty.items if not item.casts_shadow or item.center[0] > MIDDLE + STOP]
-    background, rows = renderer.render(empty).rgb, []
+    traffic, rows = Traffic(library, empty, renderer.render(empty).rgb), []
 
     with VideoWriter(arguments.folder / "junction.mp4", RATE) as video:
         for number, vehicles in enumerate(drive(stage, arguments.seconds)):
@@ -136,11 +187,19 @@ def main() -> None:
                     about_z(yaw),
                 )
                 rows.append(
-                    [vehicle.number, item.category, number / RATE, *item.center[:2], vehicle.speed, yaw]
+                    [
+                        vehicle.number,
+                        item.category,
+                        number / RATE,
+                        *item.center[:2],
+                        vehicle.speed,
+                        yaw,
+                        *item.size,
+                    ]
                 )
                 if view.shows(corners(item.center[None], item.size[None], item.rotation[None])).any():
                     shown.append(item)
-            video.write(composed(renderer, empty, background, shown))
+            video.write(traffic.picture(shown))
     site_from_camera = np.vstack([np.column_stack([view.rotation.T, eye]), [0, 0, 0, 1]])
     truth = {"K": camera.K.tolist(), "pitch_deg": pitch, "site_from_camera": site_from_camera.tolist()}
     write_file(arguments.folder / "truth.json", json.dumps(truth | {"rows": rows}))
