@@ -47,11 +47,11 @@ def read_kitti_raw(drive: Path) -> Dataset:
     names = [f"{number:010}" for number in range(len(stamps))]
     poses = _read_poses([drive / "oxts" / "data" / f"{name}.txt" for name in names]) @ imu_from_camera
     labelled = (drive / "tracklet_labels.xml").is_file()
-    sightings = _read_tracklets(drive / "tracklet_labels.xml") if labelled else {}
+    annotations = _read_tracklets(drive / "tracklet_labels.xml") if labelled else {}
 
     frames = []
     for number, name in enumerate(names):
-        ids, labels, rows = zip(*sightings[number], strict=True) if number in sightings else ((), (), ())
+        ids, labels, rows = zip(*annotations[number], strict=True) if number in annotations else ((), (), ())
         frames.append(
             DriveFrame(
                 number,
@@ -64,7 +64,7 @@ def read_kitti_raw(drive: Path) -> Dataset:
                 track_ids=list(ids),
             )
         )
-    categories = tuple(sorted({label for seen in sightings.values() for _, label, _ in seen}))
+    categories = tuple(sorted({label for seen in annotations.values() for _, label, _ in seen}))
     return Dataset(str(drive), "KITTI raw", categories, frames, len(frames))
 
 
@@ -135,7 +135,7 @@ def _read_tracklets(path: Path) -> dict[int, list[tuple[int, str, np.ndarray]]]:
             tracklets = ElementTree.parse(path).findall("tracklets/item")
         except ElementTree.ParseError as error:
             raise ValueError(error) from None
-    sightings = defaultdict(list)
+    annotations = defaultdict(list)
     for track_id, tracklet in enumerate(tracklets):
         with explained(f"{path}, tracklet number {track_id + 1}"):
             fields = {child.tag: child.text or "" for child in tracklet}
@@ -144,8 +144,8 @@ def _read_tracklets(path: Path) -> dict[int, list[tuple[int, str, np.ndarray]]]:
             for number, pose in enumerate(poses, int(fields["first_frame"])):
                 state = {child.tag: child.text or "" for child in pose}
                 row = finite_numbers(size + [state[key] for key in ("tx", "ty", "tz", "rz", "occlusion")])
-                sightings[number].append((track_id, label, row))
-    return sightings
+                annotations[number].append((track_id, label, row))
+    return annotations
 
 
 def _truths(camera: Camera, camera_from_lidar: np.ndarray, labels: tuple, rows: np.ndarray) -> Truths:

@@ -26,6 +26,7 @@ from ovmono3d_core.settings import prompt_key
 # An Omni3D box's axes are length, down and width; ours are length, width and up.
 _AXES_FROM_OMNI3D = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
 _NOT_CATEGORIES = ("dontcare", "ignore", "void")
+_OUTLINES = ("bbox2D_trunc", "bbox2D_proj")
 _PARTLY_LABELLED = ("sunrgbd", "objectron")
 
 
@@ -83,8 +84,8 @@ def _frame(path: Path, image: dict, annotations: list[dict]) -> Frame:
     )
 
 
-def _box2d(annotation: dict) -> list[float] | None:
-    for key in ("bbox2D_trunc", "bbox2D_proj", "bbox2D_tight"):
+def _box2d(annotation: dict, keys: tuple[str, ...] = (*_OUTLINES, "bbox2D_tight")) -> list[float] | None:
+    for key in keys:
         box = [float(value) for value in annotation.get(key) or ()]
         if any(value != -1 for value in box):
             return box
@@ -114,6 +115,9 @@ def _truths(annotations: list[dict]) -> Truths:
         if_valid("center_cam", (0, 0, 0)),
         sizes * (sizes > 0).all(axis=1, keepdims=True),
         rotations,
+    )
+    boxes = replace(
+        boxes, tight_boxes2d=np.array([_box2d(row, ("bbox2D_tight", *_OUTLINES)) for row in rows])
     )
     visibility = column("visibility")
     ignored = (
