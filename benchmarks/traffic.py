@@ -18,11 +18,10 @@ from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.io.messages.viewpoint import level_from_camera
 from ovmono3d_core.io.video import Video
 from ovmono3d_core.roadside.traffic.counting import LineCounter
-from ovmono3d_core.roadside.traffic.observations import KEY_FRAME_INTERVAL, Observer
+from ovmono3d_core.roadside.traffic.observations import Observer
 from ovmono3d_core.roadside.traffic.pictures import boxes_in_camera
 from ovmono3d_core.roadside.traffic.road_users import road_users
 from ovmono3d_core.roadside.traffic.site import Site
-from ovmono3d_core.stream import StreamSettings
 
 PERIOD, MOVING, STANDING = 0.1, 2.0, 1.0  # seconds; metres a second
 DAIR_PROMPTS, JUNCTION_PROMPTS = "car, van, bus, motorcyclist, cyclist", "car, truck, bus"
@@ -38,7 +37,7 @@ LINES = {
 def observe(detector, site, frames):
     """Each frame's observations, and the CPU seconds that a frame took."""
     observer, parts, spent = (
-        Observer(detector, site, StreamSettings(key_frame_interval=KEY_FRAME_INTERVAL)),
+        Observer(detector, site),
         [],
         0,
     )
@@ -165,7 +164,7 @@ def junction_truth(folder):
     truth = json.loads((folder / "truth.json").read_text())
     pose, size = np.array(truth["site_from_camera"]), np.array(truth["K"])[:2, 2] * 2
     counter, paths = LineCounter({name: np.array(ends, float) for name, ends in LINES.items()}), {}
-    for number, kind, seconds, x, y, speed, _ in truth["rows"]:
+    for number, kind, seconds, x, y, speed, *_ in truth["rows"]:
         paths.setdefault((number, kind), []).append((x, y, seconds, speed))
     crossings = [
         c for (number, kind), path in paths.items() for c in counter.of_path(number, kind, np.array(path))

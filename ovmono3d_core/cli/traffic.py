@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--key-frame-interval",
         default=argparse.SUPPRESS,
         metavar="SECONDS",
-        help=f"the longest time between two runs of the networks. Default: {KEY_FRAME_INTERVAL}.",
+        help=f"the time between two runs of the networks. Default: {KEY_FRAME_INTERVAL}.",
     )
     add_params_file(parser)
     options.add_overwrite(parser)
@@ -150,9 +150,8 @@ def _study(
     else:
         if store.parts:
             log.info("Going on from %.0f s of %s", store.seconds, path)
-        observer = Observer(
-            detector(), recording.site, options.read_settings(arguments, StreamSettings), store.first_id
-        )
+        interval = options.read_settings(arguments, StreamSettings).key_frame_interval
+        observer = Observer(detector(), recording.site, interval, store.first_id)
         store.fill(observer, recording.frames(store.seconds), recording.problems)
     return job.write(store, options.read_settings(arguments, DetectorSettings), arguments.video)
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
-from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.roadside.changes import ViewCache
 from ovmono3d_core.roadside.traffic.site import Site
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 VERSION = 1
 PART_SECONDS = 20.0
 KEY_FRAME_INTERVAL = 0.5  # a study need not see a newcomer as soon as a robot must
+_DUE = 0.95  # of the interval, since frames come at uneven times
+_RARELY = 10.0  # seconds: the stream is given its key frames, and need pick none
 _SHORTEST_STEP = 0.09  # seconds between observations of followed boxes
 _IDS_A_RUN = 10**9
 _LEAST_IOU = 0.7  # of a detection and the track that took it
@@ -51,33 +52,44 @@ OBSERVATION = np.dtype(
 
 
 class Observer:
-    """Turns a fixed camera's frames into rows of `OBSERVATION`, through a `Stream`."""
+    """Turns a fixed camera's frames into rows of `OBSERVATION`.
 
-    def __init__(self, detector: "Detector", site: Site, settings: StreamSettings, first_id: int = 0) -> None:
-        self.settings, self.views = detector.settings, ViewCache()
-        self._detector, self._site, self._first_id, self._unconfirmed = detector, site, first_id, 0
-        self._stream, self._found = Stream(self, settings, None), Detections.empty()
-        self._last_seconds, self._last_centers = -math.inf, dict[int, np.ndarray]()
+    The networks run at a steady rate, so that a busy road costs no more than that, and a `Stream` follows
+    their boxes in between.
 
-    def timed(
-        self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None
-    ) -> tuple[Detections, dict[str, float]]:
-        """The stream's detector. Smoothing wants the detections themselves, not filtered boxes."""
-        self._found, stages = self._detector.timed(rgb, camera, depth, view_cache=self.views)
-        return self._found, stages
+    Args:
+        detector: In roadside mode.
+        site: The camera.
+        interval: The seconds from one run of the networks to the next.
+        first_id: Added to the stream's ids.
+    """
+
+    def __init__(
+        self, detector: "Detector", site: Site, interval: float = KEY_FRAME_INTERVAL, first_id: int = 0
+    ) -> None:
+        self.views = ViewCache()
+        self._detector, self._site, self._interval = detector, site, interval
+        self._first_id, self._unconfirmed = first_id, 0
+        self._stream = Stream(detector, StreamSettings(key_frame_interval=_RARELY), None)
+        self._last_seconds = self._key_seconds = -math.inf
+        self._last_centers = dict[int, np.ndarray]()
 
     def __call__(self, rgb: np.ndarray, seconds: float) -> np.ndarray:
-        site = self._site
-        tracks = self._stream(rgb, site.camera, seconds, site.pose)
+        """The observations of an HxWx3 uint8 frame that was taken at `seconds`."""
+        site, found = self._site, None
+        if seconds - self._key_seconds >= _DUE * self._interval:
+            found, _ = self._detector.timed(rgb, site.camera, view_cache=self.views)
+            self._key_seconds = seconds
+        tracks = self._stream(rgb, site.camera, seconds, site.pose, found=found)
         if not tracks.key_frame and seconds - self._last_seconds < _SHORTEST_STEP:
             return np.empty(0, OBSERVATION)
         centers = (tracks.detections.centers - site.eye) @ site.pose[:3, :3]
         rows = _blank(len(tracks))
         rows["track"], rows["followed"], rows["box"] = tracks.ids, centers, tracks.detections.tight_boxes2d
         rows["track"] += self._first_id
-        if tracks.key_frame:
-            rows = self._with_detections(rows, tracks)
-        else:
+        if found is not None:
+            rows = self._with_detections(rows, tracks, found)
+        elif not tracks.key_frame:
             before = [self._last_centers.get(number, np.full(3, np.nan)) for number in tracks.ids]
             rows["step"], rows["step_seconds"] = (
                 centers - np.reshape(before, (-1, 3)),
@@ -87,8 +99,9 @@ class Observer:
         self._last_centers = dict(zip(tracks.ids, centers, strict=True))
         return rows
 
-    def _with_detections(self, rows: np.ndarray, tracks: Tracks) -> np.ndarray:
-        found, boxes = self._found, self._found.tight_boxes2d
+    def _with_detections(self, rows: np.ndarray, tracks: Tracks, found: Detections) -> np.ndarray:
+        """Smoothing wants the detections themselves, and not the stream's filtered boxes."""
+        boxes = found.tight_boxes2d
         if not len(found):
             return rows
         seen = _blank(len(found))
@@ -101,7 +114,7 @@ class Observer:
         )
         lengthwise = found.rotations[:, :, 0] @ self._site.pose[:3, :3].T
         seen["yaw"] = np.arctan2(lengthwise[:, 1], lengthwise[:, 0])
-        seen["label"] = [self.settings.prompts.index(label) for label in found.labels]
+        seen["label"] = [self._detector.settings.prompts.index(label) for label in found.labels]
         in_front = boxes[None, :, 3] > boxes[:, None, 3]
         seen["hidden"] = (box_intersections(boxes, boxes) * in_front).max(axis=1) / box_areas(boxes)
         self._unconfirmed += len(found)

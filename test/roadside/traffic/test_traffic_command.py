@@ -57,7 +57,7 @@ def run(site, monkeypatch, tmp_path):
         def __init__(self, **settings):
             self.settings = DetectorSettings(**settings)
 
-        def timed(self, rgb, camera, depth, view_cache=None):
+        def timed(self, rgb, camera, depth=None, view_cache=None):
             command.seen.append(number := round((rgb[8:24, 8:24].mean() - 20) / 5))
             if number >= command.interrupt:
                 raise KeyboardInterrupt
