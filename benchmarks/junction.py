@@ -107,7 +107,7 @@ def drive(stage: Stage, seconds: float):
 
 
 class Traffic:
-    """Draws vehicles over the empty junction, with flat shadows. The full renderer takes ten times as long."""
+    """Draws vehicles over the empty junction, with flat shadows. `Renderer` takes ten times as long."""
 
     def __init__(self, library: Library, empty: Scene, background: np.ndarray) -> None:
         self._library, self._view, self._sun, self._background = (

@@ -86,7 +86,7 @@ def _is_over(track: Track, now: float) -> bool:
 
 
 def _without_parts(rows: np.ndarray) -> np.ndarray:
-    """A weaker box inside another is mostly a part of it, such as a lorry's cab, which a track may slip onto."""
+    """A weaker box inside another is mostly a part of it, such as a cab, which a track may slip onto."""
     detections, kept = np.flatnonzero(rows["score"]), np.ones(len(rows), bool)
     for frame in np.split(detections, np.flatnonzero(np.diff(rows["seconds"][detections])) + 1):
         boxes, scores = rows["box"][frame], rows["score"][frame]

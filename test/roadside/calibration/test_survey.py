@@ -3,7 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ovmono3d_core import Camera
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.roadside.calibration.files import read_mount_covariance
 from ovmono3d_core.roadside.calibration.survey import (
     GroundPoints,
     fit_survey,
@@ -114,3 +116,13 @@ def test_a_cut_or_corrupted_table_is_read_or_refused(tmp_path):
             assert np.isfinite(read_ground_points(tmp_path / "points.csv").places).all()
         except InputError as error:
             assert "points.csv" in str(error)
+
+
+def test_a_site_file_with_no_covariance_gives_its_standard_deviations(tmp_path):
+    (path := tmp_path / "site.yaml").write_text(
+        "version: 1\nevidence: 90 cars\ncamera_pitch_deg: 10.0\ncamera_roll_deg: 1.0\ncamera_height: 8.0\n"
+        "standard_deviations: {camera_pitch_deg: 0.5, camera_roll_deg: 2.0, camera_height: 0.8}\n"
+    )
+    camera = Camera([[800, 0, 480], [0, 800, 270], [0, 0, 1]], 960, 540)
+    assert read_mount_covariance(path, camera.mounted(8, 10, 1)) == pytest.approx(np.diag([0.25, 4, 0.01]))
+    assert read_mount_covariance(path, camera.mounted(9, 10, 1)) is None
