@@ -13,6 +13,7 @@ from ovmono3d_core.tracking.points import PIXEL_NOISE, Flow
 FEWEST_POINTS = 3
 SURFACE_INSIDE = 0.25  # of the way through a cuboid: how deep in it the surface lies, on average
 _FASTEST_APPROACH = 0.5  # ranges a second, beyond what was predicted: a standard deviation
+_STANDING = 0.25  # of its height: the largest gap under something that stands on the ground
 _NEAREST = 0.02  # metres in front of the camera
 
 
@@ -56,8 +57,10 @@ def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
     pixels = (
         predicted[:, -5:] + slips[:, None] + growths[:, None, None] * (predicted[:, -5:] - middles[:, None])
     )
-    centers = frame.camera.rays(pixels[:, -1])
-    centers *= (places[:, -1, 2] / (1 + growths) / centers[:, 2])[:, None]
+    rays = frame.camera.rays(pixels[:, -1])
+    centers = rays * (places[:, -1, 2] / (1 + growths) / rays[:, 2])[:, None]
+    if frame.camera.measured().ground is not None and _is_fixed(flow, noise):
+        centers, extents = _along_the_ground(boxes, centers, extents, counts >= FEWEST_POINTS, frame.camera)
     boxes["centers"] = np.where((places[:, -1, 2:] > _NEAREST) & np.isfinite(centers), centers, places[:, -1])
     low, high = np.minimum(pixels[:, :4:2], pixels[:, 1:4:2]), np.maximum(pixels[:, :4:2], pixels[:, 1:4:2])
     boxes["boxes2d"], boxes["tight_boxes2d"] = np.concatenate([low, high], axis=2).swapaxes(0, 1)
@@ -65,6 +68,28 @@ def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
     for name in ("covariances", "rotation_covariances"):
         boxes[name] = turn @ boxes[name] @ turn.T
     return Moves(boxes["centers"] - standing, counts, extents)
+
+
+def _is_fixed(flow: Flow, noise: float) -> bool:
+    return len(flow.before) > 0 and bool(np.median(lengths(flow.after - flow.before)) < noise)
+
+
+def _along_the_ground(
+    boxes: np.ndarray, centers: np.ndarray, extents: np.ndarray, followed: np.ndarray, camera: Camera
+) -> tuple[np.ndarray, np.ndarray]:
+    """What stands on the ground keeps its height, which from a fixed camera says more than its growth.
+
+    Returns the centres, and the extents that points would need to give their ranges as well.
+    """
+    assert camera.ground is not None
+    up, before = camera.ground[:3], boxes["centers"]
+    tall = (np.abs(up @ boxes["rotations"]) * boxes["sizes"]).sum(axis=1)
+    standing = np.abs(before @ up + camera.ground[3] - tall / 2) < _STANDING * tall
+    below = np.minimum(-centers @ up, -before @ up).clip(0) / lengths(centers)  # the horizon, as a sine
+    levers = camera.K[1, 1] * below * (standing & followed)
+    shares = levers**2 / (levers**2 + extents**2 + 1e-12)
+    scales = np.where(levers > 0, before @ up / np.minimum(centers @ up, -1e-9), 1) ** shares
+    return scales[:, None] * centers, np.hypot(extents, levers)
 
 
 def _project(camera: Camera, places: np.ndarray) -> np.ndarray:

@@ -81,6 +81,7 @@ class Objects:
         velocity.set_from_boxes(new["motion"], tracks.velocities, tracks.velocity_covariances)
         known = evidence.is_followed(old["evidence"]) | old["box"]["measured"]
         followed = (ids[rows] > 0) & known[before] & (old["box"]["labels"][before] == found["labels"][rows])
+        followed &= ~velocity.drop_background(new["motion"], new["box"], frame)[rows]
         ranges = measure(new["box"], frame.camera, pixels, depths)
         self._place(new, rows[followed], old["box"][before[followed]], ranges, frame)
         counts = own_points(new["box"], pixels)[1].sum(axis=1)

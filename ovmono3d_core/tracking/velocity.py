@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ovmono3d_core.tracking.batches import lengths, outer
+from ovmono3d_core.tracking.batches import dot, lengths, outer
 from ovmono3d_core.tracking.boxes import log_range_variances
 from ovmono3d_core.tracking.following import FEWEST_POINTS, Moves
 from ovmono3d_core.tracking.frames import Frame
@@ -14,6 +14,7 @@ MOTION = np.dtype(
         ("shift", float, 3),  # its own
         ("travel", float, 3),  # the camera's
         ("extent", float),  # of its points, times the seconds
+        ("misled", bool),  # its points are on the background
         ("box_velocity", float, 3),  # from the tracker
         ("box_covariance", float, (3, 3)),
     ]
@@ -23,6 +24,7 @@ _DRIFT = 1.0  # pixels by which a point slides over its object in that time
 _POINTING_ERROR = np.radians(0.2)  # of a moving camera's poses
 _SHAPE_CHANGE = 0.1  # of the motion across the ray: a turning view of a solid also changes its size
 _LAG = 0.1  # of the speed
+_CONTRADICTION = 16.0  # a squared Mahalanobis distance
 
 
 def add_moves(motion: np.ndarray, moves: Moves, last: Frame, frame: Frame) -> None:
@@ -52,6 +54,27 @@ def rescale_boxes(motion: np.ndarray, shifts: np.ndarray) -> None:
 
 def estimate(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
     """Nx3 velocities and their covariances, in the camera's axes."""
+    seen, errors = _from_points(motion, boxes, frame)
+    velocities, covariances = motion["box_velocity"], motion["box_covariance"]
+    gains = covariances @ np.linalg.inv(covariances + errors) * ~motion["misled"][:, None, None]
+    kept = np.eye(3) - gains
+    return (
+        velocities + (gains @ (seen - velocities)[..., None])[..., 0],
+        kept @ covariances @ kept.swapaxes(1, 2) + gains @ errors @ gains.swapaxes(1, 2),
+    )
+
+
+def drop_background(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> np.ndarray:
+    """Points that stand still in a box that surely moves are the background's. Returns where that is so."""
+    seen, errors = _from_points(motion, boxes, frame)
+    gaps = motion["box_velocity"] - seen
+    distances = dot(gaps, np.linalg.solve(motion["box_covariance"] + errors, gaps[..., None])[..., 0])
+    misled = (distances > _CONTRADICTION) & (lengths(seen) < lengths(gaps) / 4)
+    motion["misled"] = misled
+    return misled
+
+
+def _from_points(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
     seconds, ranges = motion["seconds"][:, None] + 1e-6, lengths(boxes["centers"])[:, None]
     seen, relative = motion["shift"] / seconds, (motion["shift"] - motion["travel"]) / seconds
     drift, moving = _DRIFT * frame.scale[0], lengths(motion["travel"])[:, None] > 1e-6
@@ -60,12 +83,4 @@ def estimate(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.nd
     along = np.where(boxes["still"][:, None], 0, np.hypot(along, _SHAPE_CHANGE * lengths(relative)[:, None]))
     errors = (across**2 + (_LAG * lengths(seen)[:, None]) ** 2)[..., None] * np.eye(3)
     errors += outer(along * boxes["centers"] / ranges)
-    errors += log_range_variances(boxes)[:, None, None] * outer(relative)
-
-    gains = motion["box_covariance"] @ np.linalg.inv(motion["box_covariance"] + errors)
-    velocities = motion["box_velocity"] + (gains @ (seen - motion["box_velocity"])[..., None])[..., 0]
-    kept = np.eye(3) - gains
-    covariances = kept @ motion["box_covariance"] @ kept.swapaxes(1, 2) + gains @ errors @ gains.swapaxes(
-        1, 2
-    )
-    return velocities, covariances
+    return seen, errors + log_range_variances(boxes)[:, None, None] * outer(relative)

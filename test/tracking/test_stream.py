@@ -129,6 +129,27 @@ def test_a_velocity_is_unknown_at_first_and_soon_known(world):
     assert results[-1].velocities[0] == pytest.approx([1.5, 0, 0], abs=0.15)
 
 
+def test_a_box_that_moves_over_points_that_do_not_gets_its_own_velocity(world):
+    stream, world.poster, world.scale, world.deviation = world.stream(), None, 1.0, 0.03
+    rgb = world.picture(np.eye(4))
+    for frame in range(12):
+        world.poster = np.array([frame / 10 - 0.8, 0.5, 3])
+        tracks = stream(rgb, world.camera, frame / 10, np.eye(4), found=world.detections(np.eye(4)))
+    assert tracks.ids == [1] and tracks.velocities[0] == pytest.approx([1, 0, 0], abs=0.15)
+    assert tracks.detections.centers[0] == pytest.approx(world.poster, abs=0.02)
+
+
+def test_from_a_fixed_camera_what_stands_on_the_ground_moves_along_it(world):
+    stream, world.scale, pose = world.stream(key_frame_interval=5), 1.0, world.pose(y=-1.0)
+    pose[:3, :3] = [[1, 0, 0], [0, np.cos(0.4), np.sin(0.4)], [0, -np.sin(0.4), np.cos(0.4)]]
+    camera = replace(world.camera, ground=[*-pose[1, :3], 1.85])
+    for frame in range(16):
+        world.poster = np.array([0.3, 0.5, 3 + frame / 15])
+        tracks = stream(world.picture(pose), camera, frame / 15, pose)
+    assert tracks.detections.centers[0] == pytest.approx(world.poster, abs=0.05)  # 0.1 by growth alone
+    assert tracks.velocities[0] == pytest.approx([0, 0, 1], abs=0.1)
+
+
 def test_ids_survive_bad_stamps_and_end_with_the_clock_the_prompts_or_a_reset(world):
     stream, rgb = world.stream(), world.picture(np.eye(4))
 
