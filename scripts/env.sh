@@ -1,6 +1,8 @@
 # `source scripts/env.sh` (bash) to use what `make build` made. VENV names another virtual environment.
 _root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 source "${VENV:-$_root/.venv}/bin/activate"
+# `make` installs no bytecode. Unless Python may cache it, each process compiles every library again.
+unset PYTHONDONTWRITEBYTECODE
 
 if [ -z "${ROS_DISTRO:-}" ]; then
   # The wheels' own bootstrapper would restart Python with the library path in a random order.
