@@ -1,9 +1,12 @@
 """What `bench` counts. Nothing here is timed against a limit."""
 
 import pytest
+import torch
 
 from ovmono3d_core import samples
+from ovmono3d_core.engines.openvino.library import EXACT, core
 from ovmono3d_core.evaluation.speed import video
+from ovmono3d_core.evaluation.speed.convert import to_openvino
 from ovmono3d_core.evaluation.speed.floors import frame_operations
 from ovmono3d_core.evaluation.speed.turns import FLAT, WHOLE, Peer, take_turns
 
@@ -36,3 +39,9 @@ def test_the_bundled_clip_is_followed_between_key_frames_and_a_peer_sees_all_of_
     times = video.time_video(detector.stream(), [Peer("peer", seen.append)], list(video.bundled_clip(12)))
     assert times.key_frames == 2 and times.objects >= 1 and len(seen) == 13
     assert video.report(times)[video.STREAM]["ratio"] == 1
+
+
+def test_a_peers_module_converts_with_the_installed_torch():
+    layer, example = torch.nn.Linear(3, 2).eval().requires_grad_(False), torch.ones(1, 3)
+    compiled = core().compile_model(to_openvino(layer, example), "CPU", EXACT)
+    assert compiled(example.numpy())[0] == pytest.approx(layer(example).numpy(), abs=1e-5)

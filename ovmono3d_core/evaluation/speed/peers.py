@@ -1,6 +1,5 @@
 """Slower peers: two ways of running OWL-ViT for 2D boxes only, and the paper's backbone."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from transformers import Dinov2Config, Dinov2Model, OwlViTProcessor, logging
 
 from ovmono3d_core.engines.openvino.library import core, ov
+from ovmono3d_core.evaluation.speed.convert import to_openvino
 from ovmono3d_core.evaluation.speed.turns import Peer
 from ovmono3d_core.networks import owlvit
 
@@ -41,12 +41,7 @@ def _compiled(model: Any, processor: Any, prompts: Sequence[str]) -> Peer:
     side = model.config.vision_config.image_size
     queries = owlvit.TextSide(model)(owlvit.token_ids(model, prompts))
     logging.set_verbosity_error()  # tracing reads every attribute, and one warns of a loss that is never used
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        example = torch.zeros(1, 3, side, side)
-        graph = ov.convert_model(
-            _UnchangedImageSide(model, queries[None]), example_input=example, input=example.shape
-        )
+    graph = to_openvino(_UnchangedImageSide(model, queries[None]).eval(), torch.zeros(1, 3, side, side))
     steps = ov.preprocess.PrePostProcessor(graph)
     steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
     steps.input().model().set_layout(ov.Layout("NCHW"))

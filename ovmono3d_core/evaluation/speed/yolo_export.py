@@ -8,6 +8,7 @@ import torch
 
 from ovmono3d_core import samples
 from ovmono3d_core.engines.openvino.library import ov
+from ovmono3d_core.evaluation.speed.convert import to_openvino
 
 
 def export(folder: Path) -> None:
@@ -27,7 +28,7 @@ def export(folder: Path) -> None:
         model = model.eval().fuse(verbose=False)
         model.model[-1].export, model.model[-1].format = True, "openvino"
         model(batch[:1])
-    graph = ov.convert_model(model, example_input=batch[:1], input=[batch[:1].shape])
+    graph = to_openvino(model, batch[:1])
     ov.save_model(graph, folder / "float.xml")
     ov.save_model(
         nncf.quantize(graph, nncf.Dataset(pictures), fast_bias_correction=True), folder / "int8.xml"
