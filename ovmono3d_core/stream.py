@@ -76,6 +76,7 @@ class Stream:
         self._last: Frame | None = None
         self._scene: Frame | None = None  # the last frame that had points
         self._odometry: Odometry | None = None
+        self._has_waited = False  # for the networks, in the last call
         self._objects.tracker.reset()
         self._start_scene()
 
@@ -108,6 +109,8 @@ class Stream:
             self._start_key_frame(frame, _finished(found, {}))
         elif self._pending is None and self._key_frame_is_due():
             self._start_key_frame(frame, self._detect(rgb, camera, depth, idle=started - self._returned_at))
+        else:
+            self._has_waited = False
         detected = time.perf_counter()
 
         stages = self._take_key_frame(frame)
@@ -137,11 +140,8 @@ class Stream:
         if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape != shape:
             given = f"{rgb.shape} {rgb.dtype}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
             raise InputError(f"for this camera the image must be a {shape} array of uint8 RGB, not {given}")
-        pose, last, settings = (
-            None if pose is None else checked_pose(pose),
-            self._last,
-            self._detector.settings,
-        )
+        pose = None if pose is None else checked_pose(pose)
+        last, settings = self._last, self._detector.settings
         subject = shape, settings.prompts, pose is None
         elapsed = time_step(-math.inf if last is None else last.seconds, seconds)
         if last is None or elapsed is None or subject != self._subject:
@@ -196,13 +196,18 @@ class Stream:
             self._detector.timed, rgb.copy(), camera, None if depth is None else depth.copy()
         )
         # Wait if there is nothing to follow yet, or if the camera is so slow that every frame is a key frame.
-        interval = self.settings.key_frame_interval
-        if self._since_key_frame == math.inf or (self._period >= interval and idle >= interval / 2):
+        # But the frames that a wait has cost look like a cut, and waiting for that too would never end.
+        interval, is_behind = self.settings.key_frame_interval, self._has_waited and idle < _USUAL_PERIOD
+        is_slow = self._period >= interval and idle >= interval / 2
+        self._has_waited = is_slow or (self._since_key_frame == math.inf and not is_behind)
+        if self._has_waited:
             result.result()
         return result
 
     def _start_key_frame(self, frame: Frame, result: Future[tuple[Detections, Stages]]) -> None:
         self._pending, self._since_key_frame, self._has_changed = _KeyFrame(frame, result), 0.0, False
+        if not (len(self._points) or result.done()):  # points are what brings a late result forward
+            self._points.renew(frame, np.empty((0, 4)), frame, np.empty((0, 4)))
         self._points.mark_key_frame()
 
     def _take_key_frame(self, frame: Frame) -> Stages | None:

@@ -213,6 +213,17 @@ def test_a_late_result_is_brought_forward_to_the_newest_frame(world, posed):
     assert [tracks.ids for tracks in results] == [[]] * 19 + [[1]] * 13
 
 
+def test_the_frames_lost_to_one_wait_do_not_cause_another(world, monkeypatch):
+    monkeypatch.setattr("time.perf_counter", lambda: 0.0)  # the next frame is always there already
+    executor = Delayed()
+    stream = world.stream(executor)
+    play(world, stream, [0])
+    world.wall, world.floor, world.poster = world.floor, world.wall, np.array([-0.6, 0.2, 2.5])
+    assert not any(map(len, play(world, stream, range(20, 26))))
+    executor.finish()
+    assert play(world, stream, [26])[0].ids == [2]
+
+
 def test_an_error_in_the_background_is_raised_once_and_the_stream_goes_on(world):
     executor = Delayed()
     stream = world.stream(executor)
