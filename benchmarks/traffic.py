@@ -186,10 +186,18 @@ def score_junction(counter, truths, users, totals, errors):
     ]
     totals.update([(c.line, "true") for c in truths] + [(c.line, "counted") for c in ours])
     gaps = np.array([[abs(a.seconds - b.seconds) if a[:2] == b[:2] else 9 for b in ours] for a in truths])
+    counted_as = {truth.id: [] for truth in truths}
     for row, column in zip(*linear_sum_assignment(gaps.clip(max=2)), strict=True):
         if gaps[row, column] < 2:
-            totals[truths[row].line, "matched"] += 1
-            errors.append(ours[column].speed / truths[row].speed - 1)
+            truth, crossing = truths[row], ours[column]
+            totals[truth.line, "matched"] += 1
+            totals["classed"] += crossing.label == truth.label.replace("van", "car")
+            counted_as[truth.id].append(crossing.id)
+            errors.append(crossing.speed / truth.speed - 1)
+    for number, count in Counter(truth.id for truth in truths).items():
+        if count == 2:
+            totals["movements"] += 1
+            totals["whole"] += len(counted_as[number]) == 2 and len(set(counted_as[number])) == 1
     return ours
 
 
@@ -198,7 +206,10 @@ def report(totals, errors):
         true, counted, right = (totals[line, name] for name in ("true", "counted", "matched"))
         print(f"{line}: counted {counted} of {true} ({counted / true - 1:+.1%}); {right} are true crossings")
     print(
-        f"Speed at the lines: median error {np.median(np.abs(errors)):.1%}, signed {np.median(errors):+.1%}"
+        f"Speed at the lines: median error {np.median(np.abs(errors)):.1%}, signed {np.median(errors):+.1%}, "
+        f"90th percentile {np.percentile(np.abs(errors), 90):.1%}\n"
+        f"{totals['classed'] / len(errors):.1%} have the right class, with vans as cars. "
+        f"{totals['whole']} of {totals['movements']} movements from line to line are one road user's"
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.roadside.traffic.site import Site
-from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, Path, is_cut, smooth
+from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, Path, is_cut, located, smooth
 
 _LONGEST_WAIT = 90.0  # seconds for which a standing object may be unseen
 _LONGEST_STAY = 600.0  # seconds; what stays longer starts again as another road user, so that memory is flat
@@ -22,6 +22,8 @@ _INSIDE = 0.85  # of a box
 _LONGEST_FOLLOWED = 0.45  # seconds after a detection; then the points may be another's
 _SHORTEST_LORRY, _TOWING_SPEED, _COUPLING = 6.0, 3.0, 1.0  # metres, metres a second, metres
 _FEWEST_DETECTIONS = 3
+_BRAKING = 2.0  # metres a second squared: a standard deviation
+_LONGEST_HANDOVER = 1.2  # seconds for which one object may have two tracks
 
 
 class Track:
@@ -99,14 +101,32 @@ def _continued(tracks: list[Track], rows: np.ndarray, site: Site) -> list[Track]
     """The tracks so far with a part's rows added, by the stream's own ids."""
     rows = rows[(rows["score"] == 0) | np.isfinite(site.along(rows["center"])[:, 0])]
     rows = rows[np.argsort(rows["track"], kind="stable")]
+    tracks = sorted(tracks, key=lambda track: track.end)
     latest = {track.rows["track"][-1]: number for number, track in enumerate(tracks)}
-    tracks = list(tracks)
     for own in np.split(rows, np.flatnonzero(np.diff(rows["track"])) + 1) if len(rows) else []:
+        pieces = np.split(own, _jumps(own, site))
         if (number := latest.get(own["track"][0])) is not None:
-            tracks[number] = Track(np.concatenate([tracks[number].rows, own]), site)
-        elif own["score"].any():
-            tracks.append(Track(own, site))
+            tracks[number] = Track(np.concatenate([tracks[number].rows, pieces.pop(0)]), site)
+        tracks += [Track(piece, site) for piece in pieces if piece["score"].any()]
     return tracks
+
+
+def _jumps(rows: np.ndarray, site: Site) -> np.ndarray:
+    """The detections that no vehicle could have reached: there the id has passed to another object."""
+    detections = np.flatnonzero(rows["score"])
+    if len(detections) < 3:
+        return detections[:0]
+    places, covariances = located(rows[detections], site)
+    gaps = np.diff(rows["seconds"][detections])[:, None]
+    ratios = gaps[1:] / gaps[:-1]
+    misses = places[2:] - (1 + ratios) * places[1:-1] + ratios * places[:-2]
+    ratios, swerves = ratios[..., None], (_BRAKING * gaps[1:] * (gaps[1:] + gaps[:-1]) / 2)[..., None]
+    errors = covariances[2:] + (1 + ratios) ** 2 * covariances[1:-1] + ratios**2 * covariances[:-2]
+    return detections[2:][_misfits(misses, errors + swerves**2 * np.eye(2)) > _GATE]
+
+
+def _misfits(misses: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    return (misses * np.linalg.solve(covariances, misses[..., None])[..., 0]).sum(axis=1)
 
 
 def _joined(tracks: list[Track]) -> list[Track]:
@@ -139,19 +159,22 @@ def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     slow = (np.linalg.norm(states[..., 2:], axis=2) < _CREEPING) & (counts[:, None] >= _FEWEST_DETECTIONS)
     waited, gaps = slow[:, 1, None] & slow[:, 0], starts - ends[:, None]
     alike = np.abs(np.log(heights / heights[:, None])) < np.log(_MOST_HEIGHT_RATIO)
-    earlier, later = np.nonzero((gaps > 0) & (gaps < np.where(waited, _LONGEST_WAIT, LONGEST_GAP)) & alike)
+    allowed = (gaps > 0) & (gaps < np.where(waited, _LONGEST_WAIT, LONGEST_GAP)) & alike
+    in_turn = (starts > starts[:, None]) & (ends > ends[:, None])
+    for first, second in np.argwhere(in_turn & (gaps <= 0) & (gaps > -_LONGEST_HANDOVER)):
+        shared = tracks[second].detected["seconds"] <= ends[first]
+        allowed[first, second] = _overlaps(tracks[second].detected[shared], tracks[first]).all()
+    earlier, later = np.nonzero(allowed)
 
     gaps, waited = gaps[earlier, later], waited[earlier, later]
-    moving = np.where(waited, np.minimum(gaps, 1), gaps)[
-        :, None, None
-    ]  # the seconds for which it kept its velocity
+    # The seconds for which it kept its velocity; negative if the tracks overlap.
+    moving = np.where(waited, np.minimum(gaps, 1), gaps)[:, None, None]
     motion = np.eye(4) + moving * np.eye(4, k=2)
-    wander = (
-        np.kron(np.block([[moving**3 / 3, moving**2 / 2], [moving**2 / 2, moving]]), np.eye(2)) * AGILITY**2
-    )
+    wander = np.kron(np.block([[moving**3 / 3, moving**2 / 2], [moving**2 / 2, moving]]), np.eye(2))
+    wander *= np.sign(moving) * AGILITY**2
     misses = states[later, 0] - (motion @ states[earlier, 1, :, None])[..., 0]
     errors = motion @ covariances[earlier, 1] @ motion.swapaxes(1, 2) + wander + covariances[later, 0]
-    misfits = (misses * np.linalg.solve(errors, misses[..., None])[..., 0]).sum(axis=1)
+    misfits = _misfits(misses, errors)
     costs = misfits + np.linalg.slogdet(errors)[1] + _OTHER_LABEL_COST * (labels[earlier] != labels[later])
     likely = (misfits < _GATE) & (costs < _MOST_COST)
     return earlier[likely], later[likely], costs[likely]
@@ -172,19 +195,17 @@ def _is_part(track: Track, whole: Track) -> bool:
         or whole.detected["score"].sum() <= track.detected["score"].sum()
     ):
         return False
-    seconds, boxes = track.detected["seconds"], track.detected["box"]
-    around = np.column_stack(
-        [np.interp(seconds, whole.rows["seconds"], side, 0, 0) for side in whole.rows["box"].T]
+    return _overlaps(track.detected, whole).mean() > _PART_TIME or _is_coupled(track, whole)
+
+
+def _overlaps(detected: np.ndarray, other: Track) -> np.ndarray:
+    """Whether each detection lies mostly inside the other track's box of that time, or around it."""
+    boxes, rows = detected["box"], other.rows
+    others = np.column_stack(
+        [np.interp(detected["seconds"], rows["seconds"], side, 0, 0) for side in rows["box"].T]
     )
-    shared = (
-        (np.minimum(boxes[:, 2:], around[:, 2:]) - np.maximum(boxes[:, :2], around[:, :2]))
-        .clip(min=0)
-        .prod(axis=1)
-    )
-    return (
-        _is_coupled(track, whole)
-        or np.mean(shared > _PART_SHARE * np.minimum(box_areas(boxes), box_areas(around))) > _PART_TIME
-    )
+    shared = np.minimum(boxes[:, 2:], others[:, 2:]) - np.maximum(boxes[:, :2], others[:, :2])
+    return shared.clip(min=0).prod(axis=1) > _PART_SHARE * np.minimum(box_areas(boxes), box_areas(others))
 
 
 def _is_coupled(track: Track, other: Track) -> bool:
@@ -199,6 +220,5 @@ def _is_coupled(track: Track, other: Track) -> bool:
         return False
     offsets = (states - others)[fast, :2] @ (1, 1j) * np.abs(velocities[fast]) / velocities[fast]
     length, width, _ = (track.size + other.size) / 2
-    return bool(
-        np.mean((np.abs(offsets.real) < length + _COUPLING) & (np.abs(offsets.imag) < width)) > _PART_TIME
-    )
+    coupled = (np.abs(offsets.real) < length + _COUPLING) & (np.abs(offsets.imag) < width)
+    return bool(coupled.sum() > _PART_TIME * np.count_nonzero(np.hypot(*states[:, 2:].T) > _TOWING_SPEED))

@@ -47,7 +47,9 @@ class Site:
     def pixels(self, places: np.ndarray) -> np.ndarray:
         return self.camera.project(self.in_camera(places))
 
-    def covariances(self, places: np.ndarray, height: float, pixel_errors: np.ndarray) -> np.ndarray:
+    def covariances(
+        self, places: np.ndarray, height: float | np.ndarray, pixel_errors: np.ndarray
+    ) -> np.ndarray:
         """Nx2x2, of places that were seen with Nx2 standard deviations in pixels, across and down."""
         offsets, drop = places - self.eye[:2], self.eye[2] - height
         level = np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-9

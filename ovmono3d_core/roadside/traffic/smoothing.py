@@ -53,13 +53,21 @@ def is_cut(boxes: np.ndarray, site: Site) -> np.ndarray:
     ).any(axis=1)
 
 
+def located(detected: np.ndarray, site: Site) -> tuple[np.ndarray, np.ndarray]:
+    """The Nx2 places of N detections, and their covariances. NaN for one that is above the horizon."""
+    heights = np.minimum(detected["size"][:, 2], site.eye[2]) / 2
+    places, boxes = site.along(detected["center"], heights), detected["box"]
+    shares = _BOX_ERROR + _HIDDEN_ERROR * np.maximum(detected["hidden"], is_cut(boxes, site))
+    errors = shares[:, None] * (boxes[:, 2:] - boxes[:, :2]) + _EDGE_ERROR
+    return places, site.covariances(places, heights[:, None], errors)
+
+
 def smooth(rows: np.ndarray, height: float, site: Site) -> Path:
     """Detections give places, followed points give velocities, and acceleration is kept small.
 
     Args:
-        rows: `OBSERVATION`s, with at least one detection whose ray meets the road.
-        height: Of the object's middle. Its range is where its ray comes down to that, since the range of
-            single boxes varies far more than the road does.
+        rows: `OBSERVATION`s with at least one detection. Each detection's ray must meet the road.
+        height: Of the object's middle. A followed box is where its ray comes down to that.
         site: The camera.
     """
     first, last = (round(seconds / STEP) for seconds in (rows["seconds"].min(), rows["seconds"].max()))
@@ -100,13 +108,10 @@ def _measures(
         points = np.floor(seconds / STEP - first).astype(int).clip(0, count - 2)
         return points, seconds / STEP - first - points
 
-    places = site.along(rows["center"], np.minimum(rows["size"][:, 2], site.eye[2]) / 2)
-    seen, places = rows[np.isfinite(places[:, 0])], places[np.isfinite(places[:, 0])]
-    shares = _BOX_ERROR + _HIDDEN_ERROR * np.maximum(seen["hidden"], is_cut(seen["box"], site))
-    errors = shares[:, None] * (seen["box"][:, 2:] - seen["box"][:, :2]) + _EDGE_ERROR
-    points, later = between(seen["seconds"])
-    informations = np.linalg.inv(site.covariances(places, height, errors))
-    of_places = _Measures(points, np.column_stack([1 - later, later]), places - site.eye[:2], informations)
+    seen = rows[rows["score"] > 0]
+    (places, covariances), (points, later) = located(seen, site), between(seen["seconds"])
+    weights = np.column_stack([1 - later, later])
+    of_places = _Measures(points, weights, places - site.eye[:2], np.linalg.inv(covariances))
 
     ends = site.along(rows["followed"], height)
     steps = ends - site.along(rows["followed"] - rows["step"], height)
