@@ -1,30 +1,39 @@
 """Measures `ovmono3d traffic` on the DAIR-V2X-I clip and on junctions from junction.py.
 
-Usage: traffic.py [--dair DATA/dair_v2x_i] [--junctions FOLDER...]
+Usage: traffic.py [--dair DATA/dair_v2x_i] [--junctions FOLDER...] [options]
 """
 
 import argparse
 import json
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ovmono3d_core import Camera, Detector
+from ovmono3d_core.cli.options import add_settings, read_settings
+from ovmono3d_core.evaluation.run import Run
+from ovmono3d_core.evaluation.sources import EvalSettings, Recorded
 from ovmono3d_core.geometry.boxes2d import box_iou
+from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.io.images import read_rgb
-from ovmono3d_core.io.messages.viewpoint import level_from_camera
 from ovmono3d_core.io.video import Video
+from ovmono3d_core.roadside.calibration.distances import KnownDistance, with_distances
+from ovmono3d_core.roadside.calibration.mount import estimate_mount
+from ovmono3d_core.roadside.calibration.survey import site_transform
+from ovmono3d_core.roadside.calibration.traffic import FRAMES, SEARCH, watch_traffic
 from ovmono3d_core.roadside.traffic.counting import LineCounter
 from ovmono3d_core.roadside.traffic.observations import Observer
 from ovmono3d_core.roadside.traffic.pictures import boxes_in_camera
 from ovmono3d_core.roadside.traffic.road_users import road_users
 from ovmono3d_core.roadside.traffic.site import Site
+from ovmono3d_core.settings import CameraSettings, DetectorSettings
 
 PERIOD, MOVING, STANDING = 0.1, 2.0, 1.0  # seconds; metres a second
-DAIR_PROMPTS, JUNCTION_PROMPTS = "car, van, bus, motorcyclist, cyclist", "car, truck, bus"
+DAIR_PROMPTS, JUNCTION_PROMPTS = "bus, car, cyclist, motorcyclist, traffic cone, van", "car, truck, bus"
 # Across each arm, 7 m from the middle of the junction, which is at x = 30.
 LINES = {
     "near": [(23, -5), (23, 5)],
@@ -32,32 +41,26 @@ LINES = {
     "left": [(25, 7), (35, 7)],
     "right": [(25, -7), (35, -7)],
 }
+MARKS, MARKS_APART = np.array([(20.0, 0), (40, 0)]), 20.0  # the known distance
 
 
 def observe(detector, site, frames):
-    """Each frame's observations, and the CPU seconds that a frame took."""
-    observer, parts, spent = (
-        Observer(detector, site),
-        [],
-        0,
-    )
+    """The observations in parts of 200 frames, and the CPU seconds that a frame took."""
+    observer, rows, spent = Observer(detector, site), [], 0
     for seconds, rgb in frames:
         started = time.process_time()
-        parts.append(observer(rgb, seconds))
+        rows.append(observer(rgb, seconds))
         spent += time.process_time() - started
-    print(
-        f"The 2D network ran on {observer.views.run} of {observer.views.asked} views, in {len(parts)} frames"
-    )
-    return [np.concatenate(parts[start : start + 200]) for start in range(0, len(parts), 200)], spent / len(
-        parts
-    )
+    print(f"The 2D network ran on {observer.views.run} of {observer.views.asked} views in {len(rows)} frames")
+    parts = [np.concatenate(rows[start : start + 200]) for start in range(0, len(rows), 200)]
+    return parts, spent / len(rows)
 
 
 def dair_truth(folder):
     """The site, the pictures, and each frame's labels with the velocity of their own motion."""
     data = json.loads((folder / "val.json").read_text())
     camera = Camera(data["images"][0]["K"], 1920, 1080, ground=data["images"][0]["ground"], cropped=True)
-    site, frames, paths = Site(camera, level_from_camera(camera)), [], []
+    site, frames, paths = Site(camera, site_transform(camera.up, camera.ground[3])), [], []
     for number, image in enumerate(data["images"]):
         labels = [
             a
@@ -100,53 +103,47 @@ def matched(labels, names, boxes):
     return [(r, c) for r, c in zip(*linear_sum_assignment(-overlaps), strict=True) if overlaps[r, c] > 0.5]
 
 
-def score_boxes(name, frames, found):
-    pairs = [
-        matched(labels, boxes.labels, boxes.boxes2d) for labels, boxes in zip(frames, found, strict=True)
-    ]
-    hits = sum(map(len, pairs))
-    print(
-        f"{name}: found {hits / sum(map(len, frames)):.1%}, "
-        f"{(sum(map(len, found)) - hits) / len(frames):.1f} false boxes a frame"
-    )
-    return pairs
+def score_boxes(name, folder, found):
+    """By the measures of `ovmono3d eval`."""
+    dataset = open_dataset(folder / "val.json")
+    frames = [replace(frame, recorded=boxes) for frame, boxes in zip(dataset.frames, found, strict=True)]
+    run = Run(replace(dataset, frames=frames), Recorded(""), DetectorSettings(), EvalSettings())
+    run.go()
+    figures = run.report()
+    print(f"{name}: found {figures['found']:.1f}%, {figures['false_per_frame']:.1f} false boxes a frame")
 
 
-def score_dair(site, frames, users):
-    present = [
-        [
-            (u, round((n * PERIOD - u.seconds[0]) / PERIOD))
-            for u in users
-            if u.seconds[0] - 0.01 < n * PERIOD < u.seconds[-1] + 0.01
-        ]
-        for n in range(len(frames))
-    ]
-    found = [
-        boxes_in_camera(
-            site,
-            [u.label for u, _ in now],
-            *map(np.array, zip(*((u.places[n], u.headings[n], u.size) for u, n in now), strict=True)),
+def score_dair(folder, users):
+    site, _, frames = dair_truth(folder)
+    found, rows = [], []
+    for number, labels in enumerate(frames):
+        present = [(user, number - round(user.seconds[0] / PERIOD)) for user in users]
+        present = [(user, row) for user, row in present if 0 <= row < len(user.seconds)]
+        columns = zip(
+            *((user.places[row], user.headings[row], user.size) for user, row in present), strict=True
         )
-        for now in present
-    ]
-    rows = []
-    for labels, now, pairs in zip(frames, present, score_boxes("Study", frames, found), strict=True):
-        for label, (user, row) in ((labels[r], now[c]) for r, c in pairs):
+        found.append(boxes_in_camera(site, [user.label for user, _ in present], *map(np.array, columns)))
+        for truth, own in matched(labels, found[-1].labels, found[-1].boxes2d):
+            label, (user, row) = labels[truth], present[own]
             speed, heading = np.hypot(*label["velocity"]), np.arctan2(*label["velocity"][::-1])
             if label["category_name"] == "car" and speed > MOVING and row * PERIOD >= 1:
                 turn = abs(np.angle(np.exp(1j * (user.headings[row] - heading)), deg=True))
-                rows.append((user.speeds[row] / speed - 1, user.speeds[row] < STANDING, turn < 15))
-    errors, standing, facing = np.transpose(rows)
+                error, deviation = user.speeds[row] / speed - 1, user.speed_deviations[row] / speed
+                rows.append((error, deviation, label["place"][0], user.speeds[row] < STANDING, turn < 15))
+    score_boxes("Study", folder, found)
+    errors, deviations, ranges, standing, facing = np.transpose(rows)
     print(
         f"{len(rows)} boxes of moving cars after 1 s: median speed error {np.median(abs(errors)):.1%} "
-        f"(signed {np.median(errors):+.1%}), {standing.mean():.1%} read as standing, "
-        f"{facing.mean():.1%} within 15 degrees"
+        f"(signed {np.median(errors):+.1%}; {np.median(abs(errors[ranges < 60])):.1%} within 60 m), "
+        f"{np.mean(abs(errors) < 2 * deviations):.0%} within two standard deviations, "
+        f"{standing.mean():.1%} read as standing, {facing.mean():.1%} within 15 degrees"
     )
 
 
-def dair(folder):
-    site, files, frames = dair_truth(folder)
-    pictures, detector = [read_rgb(file) for file in files], Detector(DAIR_PROMPTS, mode="roadside")
+def dair(folder, settings):
+    site, files, _ = dair_truth(folder)
+    pictures = [read_rgb(file) for file in files]
+    detector = Detector(DAIR_PROMPTS, mode="roadside", **settings)
     detector(pictures[0], site.camera)
     started = time.process_time()
     singles = [detector(rgb, site.camera) for rgb in pictures]
@@ -156,8 +153,8 @@ def dair(folder):
     users = list(road_users(parts, site, detector.settings))
     each += (time.process_time() - started) / len(pictures)
     print(f"CPU time a frame: {1000 * each:.0f} ms, against {1000 * single:.0f} alone: {each / single:.2f}")
-    score_boxes("Single frames", frames, singles)
-    score_dair(site, frames, users)
+    score_boxes("Single frames", folder, singles)
+    score_dair(folder, users)
 
 
 def junction_truth(folder):
@@ -197,7 +194,8 @@ def score_junction(counter, truths, users, totals, errors):
     for number, count in Counter(truth.id for truth in truths).items():
         if count == 2:
             totals["movements"] += 1
-            totals["whole"] += len(counted_as[number]) == 2 and len(set(counted_as[number])) == 1
+            ids = counted_as[number]
+            totals["whole"] += len(ids) == 2 and ids == [c.id for c in ours if c.id == ids[0]]
     return ours
 
 
@@ -213,13 +211,28 @@ def report(totals, errors):
     )
 
 
-def junctions(folders):
-    detector, totals, errors = Detector(JUNCTION_PROMPTS, mode="roadside"), Counter(), []
+def calibrated(site, video, with_distance, settings):
+    """The site as `ovmono3d calibrate` finds it."""
+    detector, unknown = Detector(**SEARCH, **settings), CameraSettings()
+    seen = watch_traffic(detector, ((frame, None) for frame in video.sample(FRAMES)), site.camera, unknown)
+    mount, _ = estimate_mount(seen, {}, unknown)
+    if with_distance:
+        distance = KnownDistance(*site.pixels(MARKS).round().flat, MARKS_APART)
+        mount = with_distances(mount, site.camera, [distance])
+    print(f"Found {mount}, for a true height of {site.eye[2]:.2f} m")
+    camera = site.camera.mounted(mount.height, mount.pitch_deg, mount.roll_deg)
+    return Site(camera, site_transform(mount.up, mount.height), mount.covariance)
+
+
+def junctions(folders, calibrate, settings):
+    detector, totals, errors = Detector(JUNCTION_PROMPTS, mode="roadside", **settings), Counter(), []
     for folder in folders:
-        site, counter, truths = junction_truth(folder)
-        parts, _ = observe(
-            detector, site, ((f.seconds, f.rgb) for f in Video(folder / "junction.mp4").read())
-        )
+        (site, counter, truths), video = junction_truth(folder), Video(folder / "junction.mp4")
+        if calibrate:
+            pixels = {name: site.pixels(np.array(ends)) for name, ends in LINES.items()}
+            site = calibrated(site, video, calibrate == "distance", settings)
+            counter = LineCounter({name: site.places(ends) for name, ends in pixels.items()})
+        parts, _ = observe(detector, site, ((frame.seconds, frame.rgb) for frame in video.read()))
         score_junction(counter, truths, road_users(parts, site, detector.settings), totals, errors)
     report(totals, errors)
 
@@ -228,8 +241,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dair", type=Path)
     parser.add_argument("--junctions", type=Path, nargs="+")
+    parser.add_argument("--calibrate", choices=("traffic", "distance"), help="in place of the true mount")
+    add_settings(parser, DetectorSettings, "detector", ("max_tiles", "score_threshold", "weights", "threads"))
     arguments = parser.parse_args()
+    settings = read_settings(arguments, DetectorSettings).model_dump(exclude_unset=True)
     if arguments.dair:
-        dair(arguments.dair)
+        dair(arguments.dair, settings)
     if arguments.junctions:
-        junctions(arguments.junctions)
+        junctions(arguments.junctions, arguments.calibrate, settings)

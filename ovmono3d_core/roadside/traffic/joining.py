@@ -1,71 +1,27 @@
-"""The second pass: tracks are joined into road users, and what is no road user is dropped."""
+"""The second pass: tracks are cut and joined into road users, and what is no road user is dropped."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.roadside.traffic.site import Site
-from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, Path, is_cut, located, smooth
+from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, located
+from ovmono3d_core.roadside.traffic.track import CREEPING, FEWEST_DETECTIONS, STRETCH, Track
 
 _LONGEST_WAIT = 90.0  # seconds for which a standing object may be unseen
 _LONGEST_STAY = 600.0  # seconds; what stays longer starts again as another road user, so that memory is flat
-_CREEPING, _VELOCITY_SLIP = 1.5, 0.7  # metres a second
-_GATE = 16.0  # chi-squared, of four degrees of freedom
+_LONGEST_HANDOVER = 1.2  # seconds for which one object may have two tracks
+_GATE = 16.0  # chi-squared
 _MOST_COST = 20.0  # that plus the log of the covariance's determinant: past it a newcomer is the likelier
 _OTHER_LABEL_COST = 2.0
 _MOST_HEIGHT_RATIO = 2.0
-_SLIP = 0.15  # of its length: how far an object's middle seems to move when it is partly hidden
+_BRAKING = 2.0  # metres a second squared: a standard deviation
+_REVERSED = 0.45  # a U-turn with a radius of 4 m reaches 0.3
 _PART_SHARE, _PART_TIME = 0.7, 0.7  # of a part's box inside the whole's, and of its time there
 _INSIDE = 0.85  # of a box
-_LONGEST_FOLLOWED = 0.45  # seconds after a detection; then the points may be another's
-_SHORTEST_LORRY, _TOWING_SPEED, _COUPLING = 6.0, 3.0, 1.0  # metres, metres a second, metres
-_FEWEST_DETECTIONS = 3
-_BRAKING = 2.0  # metres a second squared: a standard deviation
-_LONGEST_HANDOVER = 1.2  # seconds for which one object may have two tracks
-
-
-class Track:
-    """One object's observations, in order of time, and what they say together."""
-
-    def __init__(self, rows: np.ndarray, site: Site) -> None:
-        self.detected = detected = rows[rows["score"] > 0]
-        since = rows["seconds"] - np.maximum.accumulate(np.where(rows["score"] > 0, rows["seconds"], -np.inf))
-        self.rows, self._site = rows[since < _LONGEST_FOLLOWED], site
-        self.start, self.end = detected["seconds"][[0, -1]]
-        whole = (1.05 - np.maximum(detected["hidden"], is_cut(detected["box"], site))) * detected["score"]
-        self._weights = whole * np.sqrt(box_areas(detected["box"]))  # near and whole views know best
-        self.label = int(np.bincount(detected["label"], self._weights).argmax())
-        own = detected["label"] == self.label
-        order = np.argsort(detected["size"][own], axis=0)
-        shares = self._weights[own][order].cumsum(axis=0)
-        self.size = detected["size"][own][
-            order[(shares >= shares[-1] / 2).argmax(axis=0), range(3)], range(3)
-        ]
-        self.size_deviations = np.sqrt(np.average((detected["size"] - self.size) ** 2, 0, self._weights))
-        self.height = min(float(self.size[2]), site.eye[2]) / 2  # of its middle
-
-    @cached_property
-    def path(self) -> Path:
-        return smooth(self.rows, self.height, self._site)
-
-    @cached_property
-    def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """Its states (2x4) and their covariances at its first and last detections."""
-        path = self.path
-        points = np.abs(path.seconds - [[self.start], [self.end]]).argmin(axis=1)
-        slip = np.diag([1, 1, 0, 0]) * (_SLIP * self.size[0]) ** 2 + np.diag([0, 0, 1, 1]) * _VELOCITY_SLIP**2
-        return path.states[points], path.covariances[points] + slip
-
-    @property
-    def axis(self) -> float:
-        """The direction of its length in radians, either way round."""
-        return float(np.angle(self._weights @ np.exp(2j * self.detected["yaw"])) / 2)
-
-    def followed_by(self, later: "Track") -> "Track":
-        rows = self.rows[self.rows["seconds"] < later.start], later.rows[later.rows["seconds"] >= later.start]
-        return Track(np.concatenate(rows), self._site)
+_SHORTEST_TRUCK, _TOWING_SPEED, _COUPLING = 6.0, 3.0, 1.0  # metres, metres a second, metres
 
 
 def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
@@ -75,16 +31,32 @@ def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
         if not len(rows):
             continue
         now = rows["seconds"].max()
-        tracks = _joined(_continued(tracks, _without_parts(rows), site))
-        done = [track for track in tracks if _is_over(track, now)]
-        yield from _road_users(done, tracks)
-        tracks = [track for track in tracks if not _is_over(track, now)]
+        tracks = _continued(tracks, _without_parts(rows), site)
+        tracks = _joined([piece for track in tracks for piece in _one_way(track, site)])
+        over = np.array([_is_over(track, now) for track in tracks], bool) | (
+            _vacated(tracks) < now - LONGEST_GAP
+        )
+        yield from _road_users(list(compress(tracks, over)), tracks)
+        tracks = list(compress(tracks, ~over))
     yield from _road_users(tracks, tracks)
 
 
 def _is_over(track: Track, now: float) -> bool:
-    waits = len(track.detected) >= _FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < _CREEPING
+    waits = len(track.detected) >= FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < CREEPING
     return now - track.end > (_LONGEST_WAIT if waits else LONGEST_GAP) or now - track.start > _LONGEST_STAY
+
+
+def _vacated(tracks: list[Track]) -> np.ndarray:
+    """When another first drove over the place where each track ended, which shows that it is not waiting."""
+    paths = [np.column_stack(track.path[:2]) for track in tracks if track.is_confirmed]
+    samples = np.concatenate([np.empty((0, 5)), *paths])
+    seconds, x, y = samples[np.hypot(samples[:, 3], samples[:, 4]) > CREEPING, :3].T
+    times = []
+    for track in tracks:
+        place = track.ends[0][1]
+        over = (np.hypot(x - place[0], y - place[1]) < track.size[1] / 2) & (seconds > track.end + 1)
+        times.append(seconds[over].min(initial=np.inf))
+    return np.array(times)
 
 
 def _without_parts(rows: np.ndarray) -> np.ndarray:
@@ -129,6 +101,23 @@ def _misfits(misses: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     return (misses * np.linalg.solve(covariances, misses[..., None])[..., 0]).sum(axis=1)
 
 
+def _one_way(track: Track, site: Site) -> list[Track]:
+    """A track that doubles back more sharply than a U-turn is two vehicles. Cut it there."""
+    seconds, before, after = track.courses
+    if (reversal := _reversal(before, after)).max(initial=0) < _REVERSED:
+        return [track]
+    early = track.rows["seconds"] <= seconds[reversal.argmax()]
+    pieces = track.rows[early], track.rows[~early]
+    if not all(piece["score"].any() for piece in pieces):
+        return [track]
+    return [each for piece in pieces for each in _one_way(Track(piece, site), site)]
+
+
+def _reversal(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """1 where two whole `courses` are opposite, and 0 where they are square or either has no length."""
+    return -(before * after.conj()).real / STRETCH**2
+
+
 def _joined(tracks: list[Track]) -> list[Track]:
     """Round by round, each pair that are one another's best continuation becomes one track."""
     while len(tracks) > 1:
@@ -156,15 +145,17 @@ def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         [(t.start, t.end, t.label, t.height, len(t.detected)) for t in tracks]
     ).T
     states, covariances = (np.array([track.ends[part] for track in tracks]) for part in (0, 1))
-    slow = (np.linalg.norm(states[..., 2:], axis=2) < _CREEPING) & (counts[:, None] >= _FEWEST_DETECTIONS)
+    slow = (np.linalg.norm(states[..., 2:], axis=2) < CREEPING) & (counts[:, None] >= FEWEST_DETECTIONS)
     waited, gaps = slow[:, 1, None] & slow[:, 0], starts - ends[:, None]
     alike = np.abs(np.log(heights / heights[:, None])) < np.log(_MOST_HEIGHT_RATIO)
     allowed = (gaps > 0) & (gaps < np.where(waited, _LONGEST_WAIT, LONGEST_GAP)) & alike
+    allowed &= starts < _vacated(tracks)[:, None] + LONGEST_GAP
     in_turn = (starts > starts[:, None]) & (ends > ends[:, None])
     for first, second in np.argwhere(in_turn & (gaps <= 0) & (gaps > -_LONGEST_HANDOVER)):
         shared = tracks[second].detected["seconds"] <= ends[first]
         allowed[first, second] = _overlaps(tracks[second].detected[shared], tracks[first]).all()
-    earlier, later = np.nonzero(allowed)
+    arrivals, departures = np.array([(t.courses[1][-1:].sum(), t.courses[2][:1].sum()) for t in tracks]).T
+    earlier, later = np.nonzero(allowed & (_reversal(arrivals[:, None], departures) < _REVERSED))
 
     gaps, waited = gaps[earlier, later], waited[earlier, later]
     # The seconds for which it kept its velocity; negative if the tracks overlap.
@@ -181,10 +172,10 @@ def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _road_users(tracks: list[Track], others: list[Track]) -> Iterator[Track]:
-    """A false box seldom comes again and again, unless it is a part of something, such as a lorry's cab."""
-    others = [other for other in others if len(other.detected) >= _FEWEST_DETECTIONS]
+    """The confirmed tracks that are not a part of another, as a truck's cab is."""
+    others = [other for other in others if other.is_confirmed]
     for track in sorted(tracks, key=lambda track: track.start):
-        if len(track.detected) >= _FEWEST_DETECTIONS and not any(_is_part(track, other) for other in others):
+        if track.is_confirmed and not any(_is_part(track, other) for other in others):
             yield track
 
 
@@ -216,7 +207,7 @@ def _is_coupled(track: Track, other: Track) -> bool:
     )
     velocities = others[:, 2:] @ (1, 1j)
     fast = np.abs(velocities) > _TOWING_SPEED
-    if max(track.size[0], other.size[0]) < _SHORTEST_LORRY or fast.sum() * STEP < 1:
+    if max(track.size[0], other.size[0]) < _SHORTEST_TRUCK or fast.sum() * STEP < 1:
         return False
     offsets = (states - others)[fast, :2] @ (1, 1j) * np.abs(velocities[fast]) / velocities[fast]
     length, width, _ = (track.size + other.size) / 2

@@ -35,7 +35,8 @@ def draw_shapes(canvas: np.ndarray, to_pixels: ToPixels, lines: Shapes, zones: S
             ends = np.roll(points, -1, axis=0)
             pixels = _finite(to_pixels(np.linspace(points, ends, 20, axis=1).reshape(-1, 2)))
             polyline(canvas, pixels, colour, weight)
-            names += [(name, pixels[0], colour)] if len(pixels) else []
+            if len(pixels):
+                names.append((name, pixels.mean(axis=0) if shapes is zones else pixels[0], colour))
     for start, end in lines.values():
         along = (end - start) / np.linalg.norm(end - start)
         arrow = np.array([(0, 0), (0, 1), (-0.2, 0.7), (0, 1), (0.2, 0.7)]) @ [along, along[::-1] * (1, -1)]

@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ovmono3d_core.roadside.traffic.joining import Track, joined_tracks
+from ovmono3d_core.lift.size_table import read_table
+from ovmono3d_core.prompts import singular_key
+from ovmono3d_core.roadside.traffic.joining import joined_tracks
 from ovmono3d_core.roadside.traffic.site import Site
+from ovmono3d_core.roadside.traffic.track import Track
 from ovmono3d_core.settings import DetectorSettings
 
 _SLOWEST, _CLEAR = 0.5, 2.0  # metres a second, and standard deviations, past which it is moving
 _LEAST_TRAVEL, _CLEAR_TRAVEL = 2.0, 3.0  # metres, and standard deviations, past which it has moved
 _STANDING_SCORE = 2.0  # times the threshold: a false box on the background comes in every frame, but weakly
 _SURE_SPEED = 2.0  # metres a second, above which the direction of travel is the heading
+_CARS_A_VAN = 5.0  # roughly, on public roads
 _HEIGHT_ERROR = 0.2  # of the height of its middle, which scales its whole path
 
 
@@ -40,10 +44,28 @@ def road_users(parts: Iterable[np.ndarray], site: Site, settings: DetectorSettin
     """From the parts of a `Store` that a detector with these settings filled. Ids count from 1."""
     thresholds, count = settings.thresholds(settings.prompts), 0
     for track in joined_tracks(parts, site):
-        user = _described(track, count + 1, settings.prompts[track.label], site)
+        user = _described(track, count + 1, _class_of(track, settings), site)
         if user.moved or user.score >= min(_STANDING_SCORE * thresholds[track.label], 0.5):
             count += 1
             yield user
+
+
+def _class_of(track: Track, settings: DetectorSettings) -> str:
+    """The detector calls most vans cars, but a whole track's size tells the two apart."""
+    label, named = (
+        settings.prompts[track.label],
+        {singular_key(prompt): prompt for prompt in settings.prompts},
+    )
+    if singular_key(label) != "car" or "van" not in named:
+        return label
+    (names, table), costs = read_table(), []
+    given = {singular_key(prompt): size for prompt, size in settings.sizes.items()}
+    for name in "car", "van":
+        prior = table.rows(names.index(name))
+        misses = np.log(track.size) - (np.log(given[name]) if name in given else prior.log_size)
+        covariance = prior.scale_std**2 + prior.shape_std**2 * np.eye(3)
+        costs.append(misses @ np.linalg.solve(covariance, misses) + np.linalg.slogdet(covariance)[1])
+    return named["van"] if costs[0] - costs[1] > 2 * np.log(_CARS_A_VAN) else label
 
 
 def _described(track: Track, number: int, label: str, site: Site) -> RoadUser:

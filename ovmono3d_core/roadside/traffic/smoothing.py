@@ -15,6 +15,7 @@ _BOX_ERROR, _EDGE_ERROR = 0.04, 0.7  # of a detection's middle: a share of its s
 _HIDDEN_ERROR = 0.25  # more of that share, for a box that is wholly hidden or cut by the border
 _FLOW_ERROR, _FLOW_SHARE = 0.4, 0.15  # of a followed step: pixels, and a share of its length
 _DRAG = 0.2  # the standard deviation of the share by which all of a track's steps are too short
+_TALLEST_FOLLOWED = 2.6  # metres; the points on a truck or bus are too far from its middle to give its speed
 _LEAST_STEP_ERROR = 0.03  # metres
 _OUTLIER = 2.5  # standard deviations
 _ROUNDS, _DRAWS = 5, 48
@@ -62,15 +63,17 @@ def located(detected: np.ndarray, site: Site) -> tuple[np.ndarray, np.ndarray]:
     return places, site.covariances(places, heights[:, None], errors)
 
 
-def smooth(rows: np.ndarray, height: float, site: Site) -> Path:
+def smooth(rows: np.ndarray, height: float, site: Site, lead: float = 0.0) -> Path:
     """Detections give places, followed points give velocities, and acceleration is kept small.
 
     Args:
         rows: `OBSERVATION`s with at least one detection. Each detection's ray must meet the road.
         height: Of the object's middle. A followed box is where its ray comes down to that.
         site: The camera.
+        lead: The seconds by which the path starts before the first observation, but not before 0.
     """
-    first, last = (round(seconds / STEP) for seconds in (rows["seconds"].min(), rows["seconds"].max()))
+    start, end = rows["seconds"][[0, -1]]
+    first, last = round(max(start - lead, 0) / STEP), round(end / STEP)
     count = max(last - first + 1, 2)
     places, velocities = _measures(rows, height, site, first, count)
     prior = _prior(count)
@@ -115,7 +118,8 @@ def _measures(
 
     ends = site.along(rows["followed"], height)
     steps = ends - site.along(rows["followed"] - rows["step"], height)
-    seen, ends, steps = (column[np.isfinite(steps[:, 0])] for column in (rows, ends, steps))
+    usable = np.isfinite(steps[:, 0]) & ~is_cut(rows["box"], site) & (2 * height < _TALLEST_FOLLOWED)
+    seen, ends, steps = (column[usable] for column in (rows, ends, steps))
     spans = seen["step_seconds"][:, None]
     noise = site.covariances(ends, height, np.full((len(seen), 2), _FLOW_ERROR))
     noise += (_FLOW_SHARE**2 * (steps**2).sum(axis=1) + _LEAST_STEP_ERROR**2)[:, None, None] * np.eye(2)

@@ -3,17 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ovmono3d_core.roadside.traffic import joining
 from ovmono3d_core.roadside.traffic.road_users import road_users
 from ovmono3d_core.settings import DetectorSettings
 
 SETTINGS = DetectorSettings(prompts="car, truck")
 
 
-def users(site, *tracks):
+def users(site, *tracks, settings=SETTINGS):
     rows = np.concatenate(tracks)
     rows = rows[np.argsort(rows["seconds"], kind="stable")]
     parts = np.split(rows, np.searchsorted(rows["seconds"], np.arange(3, rows["seconds"].max(), 20)))
-    return list(road_users(parts, site, SETTINGS))
+    return list(road_users(parts, site, settings))
 
 
 def oncoming(seconds):
@@ -32,7 +33,7 @@ def test_an_oncoming_car_faces_us_at_its_speed_from_its_first_frame(site, observ
 def test_a_track_broken_by_an_occlusion_is_one_road_user_of_one_class(site, observed):
     beside = observed(3, 3.5, 5.5, lambda t: (20 + 10 * (t - 3.5), -2))
     found = users(site, observed(1, 0, 1.5, oncoming, label=1), observed(2, 3.5, 5.5, oncoming), beside)
-    assert [(user.label, *user.seconds[[0, -1]]) for user in found] == [("car", 0, 5.5), ("car", 3.5, 5.5)]
+    assert [(user.label, *user.seconds[[0, -1]]) for user in found] == [("car", 0, 5.5), ("car", 3.2, 5.5)]
     assert found[0].places[25] == pytest.approx([50, 2], abs=0.5)
 
 
@@ -53,15 +54,60 @@ def test_a_queue_that_is_hidden_while_it_waits_keeps_its_order_and_headings(site
 
 def test_flashes_parts_and_faint_scenery_are_no_road_users(site, observed):
     cab = observed(2, 1, 4, lambda t: np.add(oncoming(t), (0.2, 0.1)), score=0.2)
-    flash, bin_ = observed(3, 2, 2.5, lambda t: (30, -9)), observed(4, 0, 6, lambda t: (40, 12), score=0.35)
+    flash = observed(3, 2, 2.5, lambda t: (30, -9), score=0.45)
+    bin_ = observed(4, 0, 6, lambda t: (40, 12), score=0.35)
     found = users(
         site, observed(1, 0, 5.5, oncoming), cab, flash, bin_, observed(5, 0, 6, lambda t: (25, -6))
     )
     assert sorted((user.moved, round(user.places[-1, 1])) for user in found) == [(False, -6), (True, 2)]
 
 
-def test_a_parked_car_does_not_gather_observations_for_ever(site, observed):
-    found = users(site, observed(1, 0, 1300, lambda t: (25, -6)))
+def test_a_fast_car_counts_after_two_sure_detections(site, observed):
+    (user,) = users(site, observed(1, 1, 1.5, lambda t: (30, 30 * t - 38)))
+    assert user.speeds == pytest.approx(30, rel=0.03)
+
+
+def test_ids_that_change_places_are_put_back(site, observed):
+    rows = np.concatenate(
+        [observed(1, 4, 9, lambda t: (25, 6 * t - 39)), observed(2, 4, 9, lambda t: (32, 0))]
+    )
+    rows["track"] = np.where(rows["seconds"] > 6.6, 3 - rows["track"], rows["track"])
+    ends = sorted(user.places[-1].round().tolist() for user in users(site, rows))
+    assert ends == [[25, 15], [32, 0]]
+
+
+def test_two_tracks_of_one_car_at_once_are_one_road_user(site, observed):
+    (user,) = users(site, observed(1, 0, 3, oncoming), observed(2, 2.5, 5.5, oncoming))
+    assert user.seconds[[0, -1]] == pytest.approx([0, 5.5])
+
+
+@pytest.mark.parametrize(("radius", "count"), [(1.5, 2), (5, 1)])
+def test_a_track_that_doubles_back_is_two_cars_unless_it_is_a_u_turn(site, observed, radius, count):
+    def place(seconds):
+        turn = np.clip((way := 3 * seconds - 20) / radius, 0, np.pi)
+        return 40 + radius * np.sin(turn) - abs(way - radius * turn), -radius * np.cos(turn)
+
+    assert len(users(site, observed(1, 0, 18, place))) == count
+
+
+def test_a_car_is_not_waiting_where_another_has_driven_through(site, observed):
+    first, second = observed(1, 0, 8, lambda t: (30, 2)), observed(2, 41, 49, lambda t: (30, 2))
+    assert len(users(site, first, second)) == 1
+    assert len(users(site, first, second, observed(3, 14, 19, lambda t: oncoming(t - 13.5)))) == 3
+
+
+@pytest.mark.parametrize(
+    ("size", "prompts", "label"),
+    [((5, 2, 2.1), "car, vans", "vans"), ((4.7, 1.9, 1.7), "car, vans", "car"), ((5, 2, 2.1), "car", "car")],
+)
+def test_a_van_is_told_from_a_car_by_its_size(site, observed, size, prompts, label):
+    (rows := observed(1, 0, 5, oncoming))["size"] = size
+    assert [user.label for user in users(site, rows, settings=DetectorSettings(prompts=prompts))] == [label]
+
+
+def test_a_parked_car_does_not_gather_observations_for_ever(site, observed, monkeypatch):
+    monkeypatch.setattr(joining, "_LONGEST_STAY", 60)
+    found = users(site, observed(1, 0, 160, lambda t: (25, -6)))
     assert len(found) == 3 and not any(user.moved for user in found)
 
 

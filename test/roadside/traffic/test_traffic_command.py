@@ -135,6 +135,14 @@ def test_a_bag_gives_the_same_study(run, site, tmp_path):
     check(tmp_path / "study")
 
 
+def test_a_variable_frame_rate_gives_the_same_speed(run, site, tmp_path):
+    with VideoWriter(tmp_path / "uneven.mp4", 10) as video:
+        for number in [*range(8), *range(8, COUNT, 2)]:
+            video.write(picture(site, number), number / 10)
+    assert run("uneven.mp4", *MOUNT, *LENS, *SHAPES) == 0
+    check(tmp_path / "study")
+
+
 def test_a_preview_runs_no_network(run, tmp_path):
     assert run("clip.mp4", *MOUNT, *LENS, *SHAPES, "--preview") == 0
     assert not run.seen and [path.name for path in (tmp_path / "study").iterdir()] == ["preview.jpg"]
