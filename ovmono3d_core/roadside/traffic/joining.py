@@ -8,7 +8,7 @@ import numpy as np
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.roadside.traffic.site import Site
 from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, located
-from ovmono3d_core.roadside.traffic.track import CREEPING, FEWEST_DETECTIONS, STRETCH, Track
+from ovmono3d_core.roadside.traffic.track import FEWEST_DETECTIONS, STRETCH, Track
 
 _LONGEST_WAIT = 90.0  # seconds for which a standing object may be unseen
 _LONGEST_STAY = 600.0  # seconds; what stays longer starts again as another road user, so that memory is flat
@@ -42,15 +42,18 @@ def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
 
 
 def _is_over(track: Track, now: float) -> bool:
-    waits = len(track.detected) >= FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < CREEPING
+    waits = len(track.detected) >= FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < track.creeping
     return now - track.end > (_LONGEST_WAIT if waits else LONGEST_GAP) or now - track.start > _LONGEST_STAY
 
 
 def _vacated(tracks: list[Track]) -> np.ndarray:
     """When another first drove over the place where each track ended, which shows that it is not waiting."""
-    paths = [np.column_stack(track.path[:2]) for track in tracks if track.is_confirmed]
-    samples = np.concatenate([np.empty((0, 5)), *paths])
-    seconds, x, y = samples[np.hypot(samples[:, 3], samples[:, 4]) > CREEPING, :3].T
+    moves = [
+        np.column_stack(track.path[:2])[np.hypot(*track.path.states[:, 2:].T) > track.creeping, :3]
+        for track in tracks
+        if track.is_confirmed
+    ]
+    seconds, x, y = np.concatenate([np.empty((0, 3)), *moves]).T
     times = []
     for track in tracks:
         place = track.ends[0][1]
@@ -141,11 +144,12 @@ def _joined(tracks: list[Track]) -> list[Track]:
 
 def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs in which the later may be the earlier seen again, and how unlikely that is."""
-    starts, ends, labels, heights, counts = np.array(
-        [(t.start, t.end, t.label, t.height, len(t.detected)) for t in tracks]
+    starts, ends, labels, heights, counts, creeping = np.array(
+        [(t.start, t.end, t.label, t.height, len(t.detected), t.creeping) for t in tracks]
     ).T
     states, covariances = (np.array([track.ends[part] for track in tracks]) for part in (0, 1))
-    slow = (np.linalg.norm(states[..., 2:], axis=2) < CREEPING) & (counts[:, None] >= FEWEST_DETECTIONS)
+    slow = np.linalg.norm(states[..., 2:], axis=2) < creeping[:, None]
+    slow &= counts[:, None] >= FEWEST_DETECTIONS
     waited, gaps = slow[:, 1, None] & slow[:, 0], starts - ends[:, None]
     alike = np.abs(np.log(heights / heights[:, None])) < np.log(_MOST_HEIGHT_RATIO)
     allowed = (gaps > 0) & (gaps < np.where(waited, _LONGEST_WAIT, LONGEST_GAP)) & alike

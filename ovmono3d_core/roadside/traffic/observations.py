@@ -6,20 +6,18 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
+from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.roadside.changes import ViewCache
 from ovmono3d_core.roadside.traffic.site import Site
-from ovmono3d_core.stream import Stream, StreamSettings
+from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.tracking import Tracks
-
-if TYPE_CHECKING:
-    from ovmono3d_core.detector import Detector
 
 VERSION = 1
 PART_SECONDS = 20.0
@@ -51,6 +49,17 @@ OBSERVATION = np.dtype(
 )
 
 
+class RoadDetector(Protocol):
+    """What a study needs of a `Detector`."""
+
+    @property
+    def settings(self) -> DetectorSettings: ...
+
+    def timed(self, rgb: np.ndarray, camera: Camera, *, view_cache: ViewCache) -> tuple[Detections, Any]: ...
+
+    def stream(self, *, key_frame_interval: float) -> Callable[..., Tracks]: ...
+
+
 class Observer:
     """Turns a fixed camera's frames into rows of `OBSERVATION`.
 
@@ -65,12 +74,12 @@ class Observer:
     """
 
     def __init__(
-        self, detector: "Detector", site: Site, interval: float = KEY_FRAME_INTERVAL, first_id: int = 0
+        self, detector: RoadDetector, site: Site, interval: float = KEY_FRAME_INTERVAL, first_id: int = 0
     ) -> None:
         self.views = ViewCache()
         self._detector, self._site, self._interval = detector, site, interval
         self._first_id, self._unconfirmed = first_id, 0
-        self._stream = Stream(detector, StreamSettings(key_frame_interval=_RARELY), None)
+        self._stream = detector.stream(key_frame_interval=_RARELY)
         self._last_seconds = self._key_seconds = -math.inf
         self._last_centers = dict[int, np.ndarray]()
 

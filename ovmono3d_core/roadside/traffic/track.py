@@ -8,9 +8,9 @@ from ovmono3d_core.geometry.boxes2d import box_areas
 from ovmono3d_core.roadside.traffic.site import Site
 from ovmono3d_core.roadside.traffic.smoothing import STEP, Path, is_cut, smooth
 
-CREEPING = 1.5  # metres a second
 FEWEST_DETECTIONS = 3
 STRETCH = 8.0  # metres
+_CREEPING, _SLOWEST_CREEP, _FASTEST_CREEP = 0.4, 0.5, 1.5  # lengths a second; metres a second
 _SURE = 0.5  # a score
 _SLIP = 0.15  # of its length: how far an object's middle seems to move when it is partly hidden
 _VELOCITY_SLIP = 0.7  # metres a second
@@ -26,6 +26,7 @@ class Track:
         detected: The detections alone; the first is at `start` and the last at `end`.
         label: The number of the prompt with the most weight.
         size: The weighted median of that prompt's sizes.
+        creeping: The speed under which it may be waiting. A walker's is less than a car's.
     """
 
     def __init__(self, rows: np.ndarray, site: Site) -> None:
@@ -44,6 +45,7 @@ class Track:
         ]
         self.size_deviations = np.sqrt(np.average((detected["size"] - self.size) ** 2, 0, self._weights))
         self.height = min(float(self.size[2]), site.eye[2]) / 2  # of its middle
+        self.creeping = float(np.clip(_CREEPING * self.size[0], _SLOWEST_CREEP, _FASTEST_CREEP))
 
     @cached_property
     def path(self) -> Path:
@@ -62,7 +64,7 @@ class Track:
         """The times at which it moves, and its way over the `STRETCH` before and after each, as x + iy."""
         seconds, states, _ = self.path
         speeds = np.hypot(*states[:, 2:].T)
-        moving = speeds > CREEPING
+        moving = speeds > self.creeping
         places, ways = states[moving, :2] @ (1, 1j), STEP * speeds[moving].cumsum()
         if not moving.any():
             return seconds[:0], places, places

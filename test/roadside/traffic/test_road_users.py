@@ -122,3 +122,18 @@ def test_the_calibrations_error_is_that_of_speeds_under_other_mounts(site):
         )
     stated = replace(site, mount_covariance=covariance).speed_errors(ends[:1], np.zeros(1))
     assert stated == pytest.approx(np.std(np.log(speeds)), rel=0.15)
+
+
+def test_pedestrians_who_leave_and_enter_at_one_spot_are_not_one_who_waited(site, observed):
+    walks = [
+        observed(1 + n, 30 * n, 30 * n + 12, lambda t, n=n: (20, (-1) ** n * 1.2 * (t - 30 * n - 6)))
+        for n in range(3)
+    ]
+    for rows in walks:
+        rows["size"] = 0.7, 0.6, 1.5
+    assert [np.median(user.speeds) for user in users(site, *walks)] == pytest.approx([1.2] * 3, rel=0.05)
+
+
+def test_an_empty_road_has_no_road_users(site, observed):
+    (followed := observed(1, 0, 5, oncoming))["score"] = 0
+    assert not users(site, followed) and not list(road_users([followed[:0]], site, SETTINGS))

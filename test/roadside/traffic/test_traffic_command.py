@@ -54,6 +54,8 @@ def car(site, number):
 @pytest.fixture
 def run(site, monkeypatch, tmp_path):
     class Boxes:
+        stream = traffic.Detector.stream
+
         def __init__(self, **settings):
             self.settings = DetectorSettings(**settings)
 
