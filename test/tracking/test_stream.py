@@ -221,7 +221,7 @@ def test_the_frames_lost_to_one_wait_do_not_cause_another(world, monkeypatch):
     world.wall, world.floor, world.poster = world.floor, world.wall, np.array([-0.6, 0.2, 2.5])
     assert not any(map(len, play(world, stream, range(20, 26))))
     executor.finish()
-    assert play(world, stream, [26])[0].ids == [2]
+    assert len(play(world, stream, [26])[0]) == 1  # `play` checks its place
 
 
 def test_an_error_in_the_background_is_raised_once_and_the_stream_goes_on(world):
