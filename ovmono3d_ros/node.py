@@ -13,7 +13,9 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
+from ovmono3d_core.detect.batching import BatchingExecutor
 from ovmono3d_core.detector import Detector
+from ovmono3d_core.engines.backends import BACKENDS
 from ovmono3d_core.io.messages.pipeline import CameraPipeline
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_ros.camera import CameraWorker
@@ -45,7 +47,6 @@ class DetectorNode(LifecycleNode):
         self._detector: Detector | None = None
         self._first_settings = self._config.detector
         self._workers: dict[str, CameraWorker] = {}
-        self._networks = ThreadPoolExecutor(1)  # first come, first served, so the cameras take turns
         self._configuring = RLock()  # held while the detector takes new settings, which can be slow
         self._watching = RLock()  # held while subscriptions are made or dropped
         self._jobs: SimpleQueue[tuple[Callable[[], None], Future[None]]] = SimpleQueue()
@@ -94,11 +95,14 @@ class DetectorNode(LifecycleNode):
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         assert self._detector is not None
-        executor = self._networks if self._config.node.background_key_frames else None
+        # First come, first served, so the cameras take turns. A CPU gains nothing from batches.
+        on_gpu = BACKENDS[self._detector.backend].gpu
+        networks = BatchingExecutor(self._detector.timed) if on_gpu else ThreadPoolExecutor(1)
+        executor = networks if self._config.node.background_key_frames else None
         with self._watching:
             for name, config in self._config.cameras.items():
                 pipeline = CameraPipeline(self._detector, None, executor, self._map.map)
-                parts = pipeline, self._networks, self._transforms, self._outputs[name]
+                parts = pipeline, networks, self._transforms, self._outputs[name]
                 self._workers[name] = CameraWorker(self, config, *parts)
             self._watch()
             topics = "; ".join(worker.describe() for worker in self._workers.values())
