@@ -97,6 +97,15 @@ def test_a_jetson_exports_the_graphs_in_another_environment(install, tmp_path):
     assert "ran build --graphs-only" in output and "exporter-1" not in installed
 
 
+def test_an_environment_of_another_python_than_ross_is_refused(tmp_path):
+    (python := tmp_path / ".venv/bin/python").parent.mkdir(parents=True)
+    python.write_text("#!/bin/sh\necho 3.9\n")
+    python.chmod(0o755)
+    environment = os.environ | {"ROS_DISTRO": "humble", "PYTHON": sys.executable}
+    done = subprocess.run(ROOT / "scripts/install", cwd=tmp_path, env=environment, capture_output=True)
+    assert done.returncode == 1 and b".venv is not of Python 3.1" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [(["--extras", "train,tensor"], "no extra tensor; there are: tensorrt,"), (["--gpu"], "no option --gpu")],
