@@ -48,7 +48,7 @@ def _rvl(data: bytes) -> np.ndarray:
     width, height = struct.unpack_from("<II", data)
     check_pixel_count(width, height)
     numbers, runs, place, left = _rvl_numbers(data[8:]), [], 0, width * height
-    counts = memoryview(numbers)  # type: ignore[arg-type]
+    counts = numbers.data  # faster to index than the array
     while left > 0 and place + 2 <= len(numbers):
         zeros, others = counts[place], counts[place + 1]
         runs.append((place, zeros, others))

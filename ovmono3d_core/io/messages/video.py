@@ -156,6 +156,11 @@ class VideoDecoder:
     def _images(self, frames: list[Any]) -> list[VideoImage]:
         images = []
         for frame in frames:
+            if frame.key_frame:  # all that was sent before it has been shown by now, or never will be
+                skipped = [number for number in self._headers if number < frame.pts]
+                self.lost += len(skipped)
+                for number in skipped:
+                    del self._headers[number]
             # H.264's decoder waits by itself, and also knows streams that refresh without key frames.
             recovered = frame.key_frame or self._name == "h264" or not self._needs_key_frame
             self._needs_key_frame = frame.is_corrupt or not recovered
