@@ -2,11 +2,13 @@
 
 Usage: python benchmarks/node_rate.py CLIP/video.json [--seconds 30] [--rate 30] [NAME=VALUE ...]
 
+It needs tf2_ros. It passes with 28 arrays for 30 images, and a median age under 50 ms.
 The node has default settings, but for those given, and DDS has its default profile. The age runs from the
 stamp, set just before the image is published, until its Detection3DArray reaches a callback here.
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -20,9 +22,10 @@ from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, private_ros
 
 WARM_UP_SECONDS = 5
+COUNTS = "received", "published", "dropped", "faults"
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("clip", type=Path)
     parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
@@ -60,9 +63,14 @@ def main() -> None:
     print(f"{sent:.1f} images, {answered:.1f} arrays and {key_frames:.1f} key frames a second")
     print(f"Age: median {np.median(ages):.0f} ms, 99th percentile {np.percentile(ages, 99):.0f} ms")
     print(f"{counts.mean():.1f} boxes an array; the node kept {cores:.2f} cores busy")
-    print(f"The node received {stats[-1].input_rate:.1f} a second, and had {stats[-1].faults} faults")
+    counted = {name: getattr(stats[-1], name) - getattr(stats[0], name) for name in COUNTS}
+    print("Images:", ", ".join(f"{count} {name}" for name, count in counted.items()))
     print("Median ms:", ", ".join(f"{stage} {np.median(times):.1f}" for stage, times in stages.items()))
+    # Against the rate asked for, so that a publisher which falls behind is no help.
+    passed = answered >= 28 / 30 * arguments.rate and np.median(ages) < 50 and counts.mean() > 0
+    print("PASS" if passed else "FAIL")
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

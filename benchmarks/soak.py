@@ -1,6 +1,6 @@
 """Plays a clip through four cameras into one node, while they stop and restart and the prompts change.
 
-Usage: python benchmarks/soak.py CLIP/video.json [--minutes 20] [--rate 30]
+Usage: python benchmarks/soak.py CLIP/video.json [--minutes 20] [--rate 30] [NAME=VALUE ...]
 
 The node is then killed with SIGKILL and started again with one camera. It passes if:
 - resident memory stays within 5% after the warm-up, and is under 1.25 times that with one camera;
@@ -12,6 +12,8 @@ import argparse
 import itertools
 import sys
 import time
+from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +24,7 @@ from ovmono3d.msg import Stats
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
+from ovmono3d_core.io.messages.detections import detections_from_message
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, private_ros
 from ovmono3d_ros.messages import LATCHED
 
@@ -44,7 +47,16 @@ def soak(
     stats = {name: client.record(Stats, f"ovmono3d/{name}/stats") for name in NAMES}
     for topic in ("front/markers", "map_markers"):
         client.node.create_subscription(MarkerArray, f"ovmono3d/{topic}", lambda _: None, 5, raw=True)
-    maps, megabytes = [], []
+    maps, megabytes, seen_by = [], [], defaultdict(set)
+
+    def on_boxes(name: str, message: Detection3DArray) -> None:
+        for number in ids_of(message):
+            seen_by[number].add(name)
+
+    for name in NAMES:
+        client.node.create_subscription(
+            Detection3DArray, f"ovmono3d/{name}/detections", partial(on_boxes, name), 10
+        )
     client.node.create_subscription(
         Detection3DArray, "ovmono3d/map", lambda m: maps.append(ids_of(m)), LATCHED
     )
@@ -69,19 +81,24 @@ def soak(
     sampler.cancel()
     node.process.kill()
     node.process.wait()
-    return megabytes, stats, set.intersection(*maps)
+    lasting = set.intersection(*maps)
+    cameras_each = np.bincount([len(seen_by[number]) for number in lasting], minlength=len(NAMES) + 1)
+    print("Objects whose id came from 1, 2, 3 and 4 cameras:", *cameras_each[1:])
+    return megabytes, stats, lasting
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("clip", type=Path)
+    parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--rate", type=float, default=30, help="of each camera (Hz)")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     clip, topics = Clip(arguments.clip), [f"{name}/image_raw" for name in NAMES]
 
     with private_ros(), TemporaryDirectory() as folder:
         settings = {"prompts": PROMPTS, "map_file": f"{folder}/map.json"}
+        settings |= dict(setting.split("=", 1) for setting in arguments.settings)
         with (
             NodeProcess("/four", settings | {"image_topic": topics}) as node,
             Client("/four", node) as client,
@@ -92,7 +109,8 @@ def main() -> int:
             Client("/one", node) as client,
         ):
             maps = client.record(Detection3DArray, "ovmono3d/map", LATCHED)
-            lost = lasting - ids_of(client.until(lambda: maps, BUILD_SECONDS)[0])
+            loaded = client.until(lambda: maps, BUILD_SECONDS)[0]
+            lost, labels = lasting - ids_of(loaded), detections_from_message(loaded).labels
             answers = client.record(Stats, "ovmono3d/stats")
             LiveCamera(client, clip, NAMES[0], arguments.rate)
             client.until(lambda: answers, BUILD_SECONDS)
@@ -112,7 +130,7 @@ def main() -> int:
             f"{name}: {last.published} of {last.received} images published, {last.faults} faults, "
             f"{count} key frames, median age {1000 * age:.0f} ms"
         )
-    print(f"After SIGKILL: {len(lost)} of {len(lasting)} objects lost")
+    print(f"After SIGKILL: {len(lost)} of {len(lasting)} objects lost; the map has {dict(Counter(labels))}")
     passed = (
         growth <= 0.05 and ratio < 1.25 and key_frames.min() >= key_frames.mean() / 2 and lasting and not lost
     )
