@@ -30,7 +30,7 @@ local_costmap:
           min_obstacle_height: 0.0
           max_obstacle_height: 2.0
           obstacle_max_range: 5.0
-        ring:  # wipes this layer before each marking; any one camera's will do
+        ring:  # wipes this layer before each marking. One for each camera, in case one stops
           topic: /ovmono3d/clearing
           data_type: PointCloud2
           marking: false

@@ -84,12 +84,12 @@ class CameraWorker:
         patience = timeout + 2 * max(self._took, config.node.period)
         if silence > timeout or now - self._outputs.published_at > patience:
             with self._publishing:
-                self._outputs.clear_markers()
+                self._outputs.withdraw()
 
     def stop(self) -> None:
         with self._publishing:
             self._stopped = True
-            self._outputs.clear_markers()
+            self._outputs.withdraw()
         self._woken.set()
         self._inputs.close()
         self._service.close()

@@ -171,6 +171,8 @@ class Inputs:
         driver = self._driver if self._infos and now - before < _RESTART_SECONDS else self._drivers()
         with self._arrived:
             self._infos.add(info, self._kept)
+            if _restarted(self._driver, driver):  # the new one need not send one with each image
+                self._last_stamp, self._last_was_paired = -1, False
             self._driver, self._info_heard_at = driver, now
             self._arrived.notify()
 

@@ -23,7 +23,7 @@ from ovmono3d_ros.settings import Config
 from ovmono3d_ros.transforms import Transforms
 
 _PUBLISH_SECONDS, _SAVE_SECONDS = 0.5, 3.0
-_REST = 10  # times the work's own duration, so that a large map leaves the cameras their time
+_REST = 10  # times the work's own processor time, so that a large map leaves the cameras their time
 
 
 class MapServer:
@@ -58,7 +58,7 @@ class MapServer:
 
     def _run(self) -> None:
         while True:
-            began = time.monotonic()
+            began = time.thread_time()
             with self._publishing:
                 if self._closed:
                     return
@@ -69,9 +69,9 @@ class MapServer:
                     )
                 except Exception as error:
                     self._health.error("map", f"Cannot publish the map: {explain(error)}")
-            if began - self._saved_at > _SAVE_SECONDS:
+            if time.monotonic() - self._saved_at > _SAVE_SECONDS:
                 self._save()
-            time.sleep(max(_PUBLISH_SECONDS, _REST * (time.monotonic() - began)))
+            time.sleep(max(_PUBLISH_SECONDS, _REST * (time.thread_time() - began)))
 
     def _is_new_to(self, output: str) -> bool:
         before, self._revisions[output] = self._revisions.get(output), self.map.remembered.revision

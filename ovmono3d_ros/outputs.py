@@ -11,6 +11,7 @@ from visualization_msgs.msg import MarkerArray
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.io.messages.markers import markers_message
+from ovmono3d_core.io.messages.obstacles import obstacles_message
 from ovmono3d_core.io.messages.pipeline import FrameResult
 from ovmono3d_ros.crossings import Crossings
 from ovmono3d_ros.health import Health
@@ -42,7 +43,7 @@ class Outputs:
         self._clearing = publisher_on(node, PointCloud2, f"{under}/clearing", 1)
         self._debug_image = publisher_on(node, Image, f"{under}/debug_image", 1)
         self._stats = publisher_on(node, Stats, f"{under}/stats", 10)
-        self._shown: Any = None  # the header of the markers
+        self._shown: Any = None  # the header of the last boxes
 
     def publish(self, result: FrameResult, spacing: float, decode_time: float, inference_time: float) -> None:
         """`spacing` is that of the obstacles' points, in metres. The times are in seconds."""
@@ -61,7 +62,9 @@ class Outputs:
         self.health.frame_done(result.stamp, inference_time, stages)
         offer(self._stats, self.health.stats_message, result.stamp, result.view.optical_frame)
 
-    def clear_markers(self) -> None:
+    def withdraw(self) -> None:
+        """RViz and a costmap would keep the last boxes of a camera that has stopped, for good."""
         if self._shown is not None:
             self._markers.publish(markers_message(make, self._shown, Detections.empty()))
+            self._obstacles.publish(obstacles_message(make, self._shown, Detections.empty()))
             self._shown = None

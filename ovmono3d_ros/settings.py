@@ -54,7 +54,10 @@ class NodeSettings(BoxSettings):
     )
     max_rate: float = Field(0.0, ge=0, le=1000, description="Most frames processed a second. 0: no limit.")
     input_timeout: float = Field(
-        3.0, ge=0.1, le=60, description="Silence after which the node warns and clears its markers (seconds)."
+        3.0,
+        ge=0.1,
+        le=60,
+        description="Silence after which the node warns, and clears its markers and obstacles (seconds).",
     )
     sync_timeout: float = Field(
         0.2, ge=0, le=1, description="Longest wait for an image's own CameraInfo or depth (seconds)."

@@ -81,11 +81,12 @@ def test_the_other_topics_show_the_same_boxes(rig, listen):
     assert 0.002 < (decode_image(overlays[-1]) != rig.rgb).any(axis=2).mean() < 0.2
 
 
-def test_markers_go_when_the_camera_stops(rig, listen):
-    markers = listen(MarkerArray, "markers")
-    assert len(markers[-1].markers) > 1
+def test_markers_and_obstacles_go_when_the_camera_stops(rig, listen):
+    markers, clouds = listen(MarkerArray, "markers"), listen(PointCloud2, "obstacles")
+    assert len(markers[-1].markers) > 1 and clouds[-1].width
     rig.set(input_timeout=0.2)
     rig.client.until(lambda: [marker.action for marker in markers[-1].markers] == [Marker.DELETEALL])
+    rig.client.until(lambda: not clouds[-1].width)
 
 
 def test_encodings_change_while_running(rig, detector):

@@ -70,7 +70,7 @@ def test_an_image_whose_camera_info_is_lost_is_skipped(rig):
     rig.set(sync_timeout=1.0)
     usual = rig.range()
     assert rig.range() == usual
-    rig.set(sync_timeout=0.1)
+    rig.set(sync_timeout=0.1, input_timeout=60)  # so that the error stands until /diagnostics has shown it
     rig.refuses("its CameraInfo did not come", info=False, period=30)
     assert rig.range(info=False) == usual  # the driver has stopped sending it, so the last one stands
 
@@ -134,7 +134,7 @@ def test_stamps_that_are_zero_or_go_back(rig):
 
 
 def test_a_camera_that_is_upside_down_or_looks_straight_down(rig):
-    rig.set(camera_roll_deg=0)  # the range depends on whether gravity is known
+    rig.set(camera_roll_deg=0, camera_pitch_deg=0)  # the range depends on whether gravity is known
     upright = rig.boxes()
     rig.set(camera_roll_deg=180)
     matrix = rig.camera.K.copy()

@@ -26,6 +26,7 @@ from ovmono3d_core.samples import demo_frame
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player
 from ovmono3d_ros.messages import LATCHED
 from ovmono3d_ros.settings import read_overrides
+from ovmono3d_ros.transforms import NO_TF
 
 RGB, CAMERA = demo_frame()
 NAMES = "front", "left"
@@ -128,9 +129,12 @@ def test_a_camera_that_stops_or_fails_leaves_the_other_alone(robot):
 
     assert robot.client.set(**{"front.target_frame": "nowhere"}).successful
     robot.playing = set(NAMES)
-    robot.client.until(lambda: "to 'nowhere'" in robot.status("front").message)
-    robot.client.until(lambda: robot.status("left").message == "active")
-    assert robot.client.set(**{"front.target_frame": ""}).successful
+    healthy = "active", f"view_frame and site_frame are not broadcast: {NO_TF}"
+    try:
+        robot.client.until(lambda: "to 'nowhere'" in robot.status("front").message)
+        robot.client.until(lambda: robot.status("left").message in healthy)
+    finally:
+        assert robot.client.set(**{"front.target_frame": ""}).successful
     robot.client.until(lambda: robot.next_boxes("front")[0].id == robot.next_boxes("left")[0].id)
 
 

@@ -58,9 +58,9 @@ def odometry(_shared_rig):
 
 @pytest.mark.usefixtures("odometry")
 def test_the_ground_from_tf_and_its_two_usual_mistakes(rig):
-    rig.set(camera_height=1.0, camera_pitch_deg=12.0)
+    rig.set(camera_height=1.0, camera_pitch_deg=12.0, camera_roll_deg=0.0)
     expected = rig.boxes()
-    rig.set(camera_height="", camera_pitch_deg="", ground_frame="base_footprint")
+    rig.set(camera_height="", camera_pitch_deg="", camera_roll_deg="", ground_frame="base_footprint")
     np.testing.assert_allclose(rig.boxes().centers, expected.centers, atol=1e-4)
 
     rig.set(ground_frame="base_link")
@@ -142,7 +142,7 @@ def test_the_view_frame_lies_on_the_ground_under_the_camera(rig):
 
 
 def test_depth_from_another_camera_is_reprojected(start, detector):
-    rig = start(remaps=["depth:=depth/image_rect"], sync_timeout=1.0)
+    rig = start(remaps=["depth:=depth/image_rect"], sync_timeout=1.0, ground_frame="none")
     rig.plug_in()
     sensor, (height, width) = Player(rig.client, topic="depth/image_rect"), rig.rgb.shape[:2]
     tf2_ros.StaticTransformBroadcaster(rig.client.node).sendTransform(link(OPTICAL_FRAME, "behind", z=-0.5))

@@ -65,6 +65,8 @@ class FramedMap:
                 raise InputError(f"the map {self.path} is in {frame!r}, but map_frame is {self.frame!r}")
             self.frame = frame if len(self.remembered.objects) else self.frame
             log.info("Loaded %d objects in %r from %s", len(self.remembered.objects), frame, self.path)
+            if len(self.remembered.objects) and frame.rpartition("/")[2] == "odom":
+                log.warning("That map is misplaced if odometry has restarted: then call ~/clear_map")
         self._frame_is_given = self._has_frame = bool(self.frame)
         self._map_from: dict[str, np.ndarray] = {}  # the last that TF gave, for each fixed frame
         self._position = np.zeros(3)
