@@ -50,7 +50,7 @@ class Models:
     """What a `Detector` loads once: the 2D detector, the lifter and the size table."""
 
     def __init__(self, settings: DetectorSettings) -> None:
-        self.finder = self.detector2d = detector2d = open_detector2d(settings)
+        self.detector2d = detector2d = open_detector2d(settings)
         self.lifter = open_lifter(settings, detector2d.backend)
         names, _ = read_table()
 
@@ -115,10 +115,6 @@ class Detector:
         if self._loaded is None:
             raise EngineError("the detector is closed")
         return self._loaded
-
-    @property
-    def _models(self) -> Models:
-        return self.models
 
     def configure(self, **changes: Any) -> None:
         """Change settings from the next frame on. If any is refused, with an `InputError`, none changes."""
