@@ -6,70 +6,39 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ovmono3d_core.detect.detector2d import open_detector2d
 from ovmono3d_core.detect.region import check_region, stands_in
-from ovmono3d_core.detect.road_users import RoadUsers
 from ovmono3d_core.detect.selection import Boxes, select
 from ovmono3d_core.detect.upright import turned_back
-from ovmono3d_core.detect.views import Candidates
 from ovmono3d_core.detections import Detections, Detections2D
-from ovmono3d_core.engines import cache
 from ovmono3d_core.errors import EngineError, InputError
-from ovmono3d_core.geometry.boxes2d import nms
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import quarter_turns
 from ovmono3d_core.geometry.intrinsics import check_intrinsics
-from ovmono3d_core.io.images import check_pixel_count
+from ovmono3d_core.input_checks import check_frame, check_image, checked_boxes
 from ovmono3d_core.io.pixels import depth_warning
 from ovmono3d_core.lift.lifter import LiftInput
-from ovmono3d_core.lift.registry import open_lifter
-from ovmono3d_core.lift.size_table import SizePrior, SizeTable, read_table
 from ovmono3d_core.limits import MAX_DETECTIONS
-from ovmono3d_core.modes import MODES, Mode
+from ovmono3d_core.modes import Mode
+from ovmono3d_core.plan import Models, Plan, check_keys, make_plan, reported, retaught
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.stream import Stream, StreamSettings
+from ovmono3d_core.teaching.crops import cut
+from ovmono3d_core.teaching.examples import check_replaceable, write_taught
+from ovmono3d_core.teaching.taught import Taught
 
 Prompts = Sequence[str] | str
-ViewCache = Callable[..., list[Candidates]]  # given a `find`, and then its arguments
+ViewCache = Callable[..., list[Any]]  # given a `find`, and then its arguments
 # The score model reorders boxes, so it is given more than are wanted, and weaker ones.
 _FEWEST_CANDIDATES = 100
 _WEAKEST_CANDIDATE = 0.02  # the network's own score, over the lowest threshold
-_SAME_OUTLINE = 0.65  # IoU
 log = logging.getLogger(__name__)
-
-
-class Models:
-    """What a `Detector` loads once: the 2D detector, the lifter and the size table."""
-
-    def __init__(self, settings: DetectorSettings) -> None:
-        self.detector2d = detector2d = open_detector2d(settings)
-        self.lifter = open_lifter(settings, detector2d.backend)
-        names, _ = read_table()
-
-        def embed_names(folder: Path) -> None:
-            np.save(folder / "embeddings.npy", detector2d.encode(names))
-
-        entry = cache.obtain(detector2d.folder.with_name(cache.entry_name("size-names", names)), embed_names)
-        self.size_table = SizeTable(detector2d.encode, np.load(entry / "embeddings.npy"))
-
-
-class _Plan(NamedTuple):
-    """All that follows from the settings. It is swapped whole, so that a frame never sees half a change."""
-
-    settings: DetectorSettings
-    mode: Mode
-    queries: Any  # the prompts, then the negative prompts, then the road users' parts
-    road_users: RoadUsers
-    thresholds: np.ndarray  # for each prompt, then infinity for each negative one
-    priors: SizePrior
 
 
 class Detector:
@@ -80,7 +49,7 @@ class Detector:
 
     Args:
         prompts: Names, as a list or separated by commas.
-        **settings: The fields of `DetectorSettings`.
+        **settings: The fields of `DetectorSettings`, such as `examples={"my bracket": "pictures/bracket"}`.
 
     Raises:
         InputError: A setting is unknown or bad.
@@ -89,10 +58,12 @@ class Detector:
 
     def __init__(self, prompts: Prompts = (), **settings: Any) -> None:
         checked = DetectorSettings(prompts=prompts, **settings)
-        _check_keys(checked, DetectorSettings())
-        self._loaded: Models | None = Models(checked)
+        check_keys(checked, DetectorSettings())
+        models = Models(checked)
+        self._loaded: Models | None = models
         self._frame_lock, self._settings_lock = threading.Lock(), threading.Lock()
-        self._plan = self._prepare(checked)
+        taught = retaught(Taught(lambda: models.teacher), checked, DetectorSettings.model_fields)
+        self._plan = make_plan(models, checked, taught)
         self._warned: set[str] = set()
         detector2d = self.models.detector2d
         self.backend, self.precision = detector2d.backend, detector2d.precision
@@ -123,13 +94,45 @@ class Detector:
             for name in changes:
                 if DetectorSettings.model_fields[name].frozen and getattr(new, name) != getattr(old, name):
                     raise InputError(f"{name} cannot change once the detector is made")
-            _check_keys(new, old)
-            self._plan = self._prepare(new)
+            check_keys(new, old)
+            self._plan = make_plan(self.models, new, retaught(self._plan.taught, new, changes))
+
+    def teach(
+        self, prompt: str, rgb: np.ndarray, box: ArrayLike | None = None, look_alike: bool = False
+    ) -> int:
+        """Add one example of a prompt, from the next frame on.
+
+        Args:
+            prompt: One of the prompts.
+            rgb: (H, W, 3) uint8.
+            box: x1 y1 x2 y2 in pixels, around the thing. Left out, the whole picture.
+            look_alike: It is not the thing, and such things must be left out.
+
+        Returns:
+            How many pictures of the thing the prompt now has.
+        """
+        check_image(rgb)
+        whole = [0, 0, *rgb.shape[1::-1]]
+        crop = cut(rgb, checked_boxes(np.array([whole if box is None else box]), 1, rgb)[0])
+        taught = self._reteach(prompt, lambda taught: taught.with_crop(prompt, crop, look_alike))
+        return taught.prompts[singular_key(prompt)].examples.picture_count
+
+    def forget(self, prompt: str) -> None:
+        """Drop the examples that `teach` gave a prompt."""
+        self._reteach(prompt, lambda taught: taught.without_crops(prompt))
+
+    def save_taught(self, path: str | Path) -> None:
+        """Write every prompt's examples, wherever they came from, to a file for the setting `taught_file`."""
+        if not (prompts := self._plan.taught.prompts):
+            raise InputError("nothing has been taught")
+        check_replaceable(path := Path(path).expanduser())
+        write_taught(path, {key: own.examples for key, own in prompts.items()})
 
     def close(self) -> None:
         """Free the models, once the frame in progress is done."""
         with self._frame_lock:
             self._loaded = None
+            self._plan = self._plan._replace(taught=Taught(lambda: self.models.teacher), search=None)
 
     def __call__(
         self, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None = None, prompts: Prompts | None = None
@@ -173,7 +176,7 @@ class Detector:
             labels, priors = [settings.prompts[query] for query in queries], plan.priors.rows(queries)
             found = self._lift(mode, LiftInput(rgb, camera, depth, labels, scores, boxes, priors))
 
-        found = _reported(found, queries, plan)
+        found = reported(found, queries, plan)
         return found, seconds | {"lift": time.perf_counter() - started}
 
     def detect2d(self, rgb: np.ndarray, camera: Camera, prompts: Prompts | None = None) -> Detections2D:
@@ -208,7 +211,7 @@ class Detector:
         """
         plan = self._plan
         self._check(plan, rgb, camera, depth)
-        boxes = _checked_boxes(boxes2d, len(labels), camera)
+        boxes = checked_boxes(boxes2d, len(labels), rgb)
         priors = self.models.size_table.priors(labels, plan.settings.sizes)
         given = np.ones(len(labels)) if scores is None else np.asarray(scores, dtype=float)
         if given.shape != (len(labels),):
@@ -227,8 +230,15 @@ class Detector:
         """
         return Stream(self, StreamSettings(**settings), executor)
 
-    def _check(self, plan: _Plan, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None) -> None:
-        _check_frame(rgb, camera, depth)
+    def _reteach(self, prompt: str, change: Callable[[Taught], Taught]) -> Taught:
+        with self._settings_lock:
+            if singular_key(prompt) not in map(singular_key, self.prompts):
+                raise InputError(f"{prompt!r:.200} is none of the prompts ({', '.join(self.prompts):.200})")
+            self._plan = make_plan(self.models, self.settings, change(self._plan.taught))
+            return self._plan.taught
+
+    def _check(self, plan: Plan, rgb: np.ndarray, camera: Camera, depth: np.ndarray | None) -> None:
+        check_frame(rgb, camera, depth)
         plan.mode.check(camera)
         warning = check_intrinsics(camera, camera.cropped)
         self._warn_once(f"intrinsics of {camera.width}x{camera.height}", warning)
@@ -239,20 +249,27 @@ class Detector:
             log.warning("%s", warning)
 
     def _boxes(
-        self, plan: _Plan, rgb: np.ndarray, camera: Camera, most: int, view_cache: ViewCache | None = None
+        self, plan: Plan, rgb: np.ndarray, camera: Camera, most: int, view_cache: ViewCache | None = None
     ) -> tuple[Boxes, dict[str, float]]:
         settings, detector2d, started = plan.settings, self.models.detector2d, time.perf_counter()
         check_region(settings.region, camera.width, camera.height)
         turns = quarter_turns(camera.up)
         upright = np.ascontiguousarray(np.rot90(rgb, turns))
         views = plan.mode.views(camera, turns, detector2d.layout, settings)
-        find = detector2d.find if view_cache is None else partial(view_cache, detector2d.find)
-        candidates = find(upright, views, plan.queries)
+        run = view_cache or (lambda find, *arguments: find(*arguments))
+        if plan.search is None:
+            candidates = run(detector2d.find, upright, views, plan.queries)
+        else:
+            candidates, by_example = map(
+                list, zip(*run(plan.search.find, upright, views, plan.search), strict=True)
+            )
         inferred = time.perf_counter()
 
         limit = MAX_DETECTIONS if settings.region else max(2 * most, _FEWEST_CANDIDATES)
-        found = select(views, candidates, _WEAKEST_CANDIDATE * plan.thresholds.min(), limit)
-        found = plan.road_users.assemble(found, max(upright.shape))
+        weakest = _WEAKEST_CANDIDATE * plan.thresholds.min()
+        found = plan.road_users.assemble(select(views, candidates, weakest, limit), max(upright.shape))
+        if plan.search is not None:
+            found = plan.search.merged(found, views, by_example, weakest, limit)
         found = found.rows(found.scores >= plan.thresholds[found.queries])
         found = found._replace(boxes=turned_back(found.boxes, turns, upright.shape))
         found = plan.mode.revise(found, camera, plan.priors)
@@ -266,69 +283,10 @@ class Detector:
             self._warn_once("depth", depth_warning(found, seen.depth, seen.camera))
         return mode.place(found, seen.camera, seen.priors)
 
-    def _plan_for(self, prompts: Prompts | None) -> _Plan:
-        return self._plan if prompts is None else self._prepare(self.settings.replace(prompts=prompts))
-
-    def _prepare(self, settings: DetectorSettings) -> _Plan:
-        prompts = list(map(singular_key, settings.prompts))
-        negatives = list(map(singular_key, settings.negative_prompts))
-        priors = self.models.size_table.priors(prompts, settings.sizes)
-        road_users = RoadUsers(prompts, negatives, np.exp(priors.log_size))
-        queries = self.models.detector2d.queries(prompts, [*negatives, *road_users.parts])
-        thresholds = np.array(settings.thresholds(prompts) + [np.inf] * len(negatives))
-        return _Plan(settings, MODES[settings.mode], queries, road_users, thresholds, priors)
-
-
-def _reported(found: Detections, queries: np.ndarray, plan: _Plan) -> Detections:
-    """Those that the settings keep, best first. The lifter may have lowered scores and grown 2D boxes."""
-    settings, scores = plan.settings, np.zeros(len(found))
-    order = np.argsort(-found.scores, kind="stable")
-    # A part and the whole often grow into the same cuboid. The weaker is then certainly wrong.
-    distinct = order[nms(found.boxes2d[order], queries[order], _SAME_OUTLINE, 1)]
-    scores[distinct] = found.scores[distinct]
-    kept = scores >= plan.thresholds[queries]
-    if settings.limits_range:
-        ranges = np.linalg.norm(found.centers, axis=1)
-        kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
-    order = np.argsort(-scores, kind="stable")
-    return replace(found, scores=scores)[order[kept[order]][: settings.max_detections]]
-
-
-def _check_keys(new: DetectorSettings, old: DetectorSettings) -> None:
-    """A new key that names no prompt is a mistake. An old one may be waiting for its prompt to come back."""
-    for name, key in new.unmatched_keys():
-        if key not in getattr(old, name):
-            raise InputError(f"{name}: {key!r} is none of the prompts ({', '.join(new.prompts):.200})")
-        if new.prompts != old.prompts:
-            log.warning("%s: %r is none of the new prompts, and has no effect for now", name, key)
-
-
-def _check_frame(rgb: np.ndarray, camera: Camera, depth: np.ndarray | None) -> None:
-    if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
-        given = f"{rgb.shape} {rgb.dtype}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
-        raise InputError(f"the image must be an HxWx3 array of uint8 in RGB order, not {given}")
-    check_pixel_count(rgb.shape[1], rgb.shape[0])
-    if rgb.shape[:2] != (camera.height, camera.width):
-        raise InputError(
-            f"the image is {rgb.shape[1]}x{rgb.shape[0]}; the camera is for {camera.width}x{camera.height}"
+    def _plan_for(self, prompts: Prompts | None) -> Plan:
+        plan = self._plan
+        return (
+            plan
+            if prompts is None
+            else make_plan(self.models, plan.settings.replace(prompts=prompts), plan.taught)
         )
-    if depth is None:
-        return
-    if depth.ndim != 2 or not depth.size or depth.dtype.kind != "f":
-        raise InputError(f"depth must be an HxW array of floats in metres, not {depth.shape} {depth.dtype}")
-    if abs(depth.shape[1] * camera.height / (depth.shape[0] * camera.width) - 1) > 0.02:
-        raise InputError(
-            f"depth is {depth.shape[1]}x{depth.shape[0]}, so it cannot be registered to "
-            f"a {camera.width}x{camera.height} image"
-        )
-
-
-def _checked_boxes(boxes2d: ArrayLike, count: int, camera: Camera) -> np.ndarray:
-    boxes = np.asarray(boxes2d, dtype=float)
-    if boxes.shape != (count, 4) and (count or boxes.size):
-        raise InputError(f"boxes2d has shape {boxes.shape}; {count} labels need ({count}, 4)")
-    boxes = boxes.reshape(count, 4)
-    inside = boxes.clip(0, [camera.width, camera.height] * 2)
-    for box in boxes[~((inside[:, 2:] > inside[:, :2]).all(axis=1) & np.isfinite(boxes).all(axis=1))]:
-        raise InputError(f"the 2D box {box.tolist()} covers nothing of the image; expected x1 y1 x2 y2")
-    return boxes

@@ -1,6 +1,8 @@
 """The one source of the keyword arguments, ROS parameters, command-line options and YAML keys."""
 
 import json
+import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +25,7 @@ from ovmono3d_core.prompts import prompt_key as prompt_key
 from ovmono3d_core.prompts import singular_key
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
+_PICTURE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|webp|gif|p[pgn]m|heic|avif)\s*$", re.IGNORECASE)
 _FARTHEST = 10_000.0
 _PRESETS = {
     "accurate": {"detector": "google/owlv2-base-patch16-ensemble", "weights": "large"},
@@ -43,7 +46,26 @@ def _usual_threshold(detector: str) -> dict[str, float]:
 
 
 def _split_at_commas(prompts: Any) -> Any:
+    if isinstance(prompts, os.PathLike):
+        return [prompts]
     return [part for part in prompts.split(",") if part.strip()] if isinstance(prompts, str) else prompts
+
+
+def _refuse_pictures(prompt: Any) -> Any:
+    if isinstance(prompt, str):
+        is_folder = "/" in prompt and os.path.isdir(os.path.expanduser(prompt.strip()))  # noqa: PTH111, PTH112
+        is_picture = is_folder or bool(_PICTURE_NAME.search(prompt))
+    else:
+        is_picture = isinstance(prompt, os.PathLike) or hasattr(prompt, "__array_interface__")
+    if is_picture:
+        raise ValueError(
+            "a prompt is a name, not a picture or a path; give pictures to `examples`, under a name"
+        )
+    return prompt
+
+
+def _as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 def _whole_corners(numbers: tuple[float, ...]) -> tuple[float, ...]:
@@ -54,7 +76,7 @@ def _whole_corners(numbers: tuple[float, ...]) -> tuple[float, ...]:
 
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=MAX_PROMPT_LENGTH, strip_whitespace=True)]
 Prompts = Annotated[
-    tuple[Prompt, ...],
+    tuple[Annotated[Prompt, BeforeValidator(_refuse_pictures)], ...],
     Field(max_length=MAX_PROMPTS),
     BeforeValidator(_split_at_commas),
     AfterValidator(lambda prompts: tuple(dict.fromkeys(prompts))),
@@ -99,6 +121,14 @@ class DetectorSettings(Settings):
     prompts: Prompts = Field((), description="Names of the things to find. Every label is one of them.")
     negative_prompts: Prompts = Field(
         (), description="Look-alikes to leave out: a box that fits one of these best is dropped."
+    )
+    examples: dict[Prompt, Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]] = Field(
+        {},
+        description="For a prompt, a folder of pictures of the thing, cropped or with COCO or YOLO boxes. "
+        "Look-alikes to leave out go in its subfolder `not`.",
+    )
+    taught_file: Annotated[str, BeforeValidator(_as_text)] = Field(
+        "", description="Prompts' examples, as `ovmono3d teach` or the node's ~/teach service saved them."
     )
     score_threshold: Score = Field(
         0.3,
@@ -201,9 +231,11 @@ class DetectorSettings(Settings):
         return [own.get(singular_key(label), self.score_threshold) for label in labels]
 
     def unmatched_keys(self) -> list[tuple[str, str]]:
-        """Each setting and key of `sizes` and `prompt_thresholds` that names none of the prompts, if any."""
+        """Each table and key of it that names none of the prompts, if there are any."""
         prompts = set(map(singular_key, self.prompts))
-        keys = [(name, key) for name in ("sizes", "prompt_thresholds") for key in getattr(self, name)]
+        keys = [
+            (name, key) for name in ("examples", "sizes", "prompt_thresholds") for key in getattr(self, name)
+        ]
         return [(name, key) for name, key in keys if prompts and singular_key(key) not in prompts]
 
     @model_validator(mode="before")

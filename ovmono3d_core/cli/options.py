@@ -18,6 +18,13 @@ def _named_value(text: str) -> tuple[str, Any]:
     return name, list(numbers) if len(numbers) > 1 else value
 
 
+def _named_path(text: str) -> tuple[str, str]:
+    name, separator, path = text.partition("=")
+    if not separator:
+        raise argparse.ArgumentTypeError(f"expected NAME=FOLDER, got {text!r}")
+    return name, path
+
+
 def _numbers(text: str) -> tuple[str, ...]:
     """Also as drawing tools print a polygon: "10,20 30,40" or "[(10, 20), (30, 40)]"."""
     return tuple(re.findall(r"[^\s,;()\[\]]+", text))
@@ -35,6 +42,8 @@ def add_settings(
         origin = get_origin(field.annotation)
         if origin is Literal:
             option["choices"] = get_args(field.annotation)
+        elif name == "examples":
+            option |= {"action": "append", "type": _named_path, "metavar": "NAME=FOLDER"}
         elif origin is dict:
             option |= {"action": "append", "type": _named_value, "metavar": "NAME=VALUE"}
         elif origin is tuple and get_args(field.annotation)[0] is float:

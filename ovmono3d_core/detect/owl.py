@@ -56,6 +56,17 @@ class OwlDetector:
         calls = [{**pixels, "queries": queries} for pixels in pixel_inputs(rgb, views, self.network.gpu)]
         return [_candidates(table) for (tables,) in self.network.run(calls) for table in tables]
 
+    def find_with_patches(
+        self, rgb: np.ndarray, views: Sequence[View], queries: np.ndarray
+    ) -> list[tuple[Candidates, np.ndarray]]:
+        """As `find`, with each view's features too: rows x columns x channels."""
+        calls = [{**pixels, "queries": queries} for pixels in pixel_inputs(rgb, views, self.network.gpu)]
+        return [
+            (_candidates(table), patches[..., 4:])
+            for outputs in self.network.run(calls, also=["patches"])
+            for table, patches in zip(*outputs, strict=True)
+        ]
+
 
 def _candidates(table: np.ndarray) -> Candidates:
     return Candidates(table[:, :4], table[:, 4], table[:, 5].astype(np.int64), table[:, 6:])

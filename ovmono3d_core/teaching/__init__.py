@@ -1,0 +1,1 @@
+"""Prompts by example: pictures of a thing in, its 2D boxes out."""
