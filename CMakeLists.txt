@@ -18,6 +18,7 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/Stats.msg
   srv/Detect.srv
   srv/Nearest.srv
+  srv/Teach.srv
   DEPENDENCIES ${message_dependencies}
 )
 

@@ -60,6 +60,7 @@ class CameraWorker:
         self._outdated_in_a_row = 0
         self._woken = Event()
         self._service.open(self._admit)
+        outputs.teaching.detector = pipeline.detector
         Thread(target=self._run, daemon=True).start()
 
     def describe(self) -> str:
@@ -93,6 +94,7 @@ class CameraWorker:
         self._woken.set()
         self._inputs.close()
         self._service.close()
+        self._outputs.teaching.detector = None
         self._health.clear_all_but("detector", "parameters", "map file")
 
     def _on_frame(self, frame: Frame) -> None:

@@ -10,7 +10,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 # A change of prompts encodes them, and a lifecycle transition may build an engine: both can take minutes.
-_SLOW_SERVICES = (("set_parameters", "set_parameters_atomically"), ("change_state",))
+_SLOW_SERVICES = (("set_parameters", "set_parameters_atomically", "teach"), ("change_state",))
 
 
 class _PartialExecutor(SingleThreadedExecutor):

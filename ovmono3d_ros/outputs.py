@@ -18,6 +18,7 @@ from ovmono3d_ros.health import Health
 from ovmono3d_ros.messages import make, offer, publisher_on
 from ovmono3d_ros.mount import MountReporter
 from ovmono3d_ros.service import DetectService
+from ovmono3d_ros.teach import TeachService
 
 
 class Outputs:
@@ -33,6 +34,7 @@ class Outputs:
         under = f"~/{name}" if name else "~"
         self.health, self.mount = health, MountReporter(node, health)
         self.service = DetectService(node, f"{under}/detect")
+        self.teaching = TeachService(node, f"{under}/teach")
         self.crossings = Crossings(node, f"{under}/crossings")
         self.published_at = 0.0  # time.monotonic()
         self._detections = publisher_on(node, Detection3DArray, f"{under}/detections", 5)
@@ -47,6 +49,7 @@ class Outputs:
 
     def publish(self, result: FrameResult, spacing: float, decode_time: float, inference_time: float) -> None:
         """`spacing` is that of the obstacles' points, in metres. The times are in seconds."""
+        self.teaching.image = result.rgb
         began, detections = time.perf_counter(), result.detections_message(make)
         self._detections.publish(detections)
         offer(self._detections_2d, result.detections_2d_message)
@@ -64,6 +67,7 @@ class Outputs:
 
     def withdraw(self) -> None:
         """RViz and a costmap would keep the last boxes of a camera that has stopped, for good."""
+        self.teaching.image = None
         if self._shown is not None:
             self._markers.publish(markers_message(make, self._shown, Detections.empty()))
             self._obstacles.publish(obstacles_message(make, self._shown, Detections.empty()))

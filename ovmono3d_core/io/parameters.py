@@ -28,10 +28,13 @@ def from_parameter(name: str, field: FieldInfo, value: Any) -> Any:
         return value
     table = {}
     for entry in filter(None, value if isinstance(value, list) else [value]):
-        key, separator, numbers = str(entry).rpartition("=")
+        # A folder of examples may have "," or "=" in its name.
+        key, separator, numbers = (
+            str(entry).partition("=") if name == "examples" else str(entry).rpartition("=")
+        )
         if not separator:
             raise InputError(f"{name}: expected PROMPT=VALUE, got {entry!r:.60}")
-        table[key] = numbers.split(",") if "," in numbers else numbers
+        table[key] = numbers.split(",") if "," in numbers and name != "examples" else numbers
     return table
 
 
