@@ -2,7 +2,7 @@
 
 import math
 import time
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +27,7 @@ _CHANGED_SHARE = 0.5  # of a key frame's points; with fewer left, the view has c
 _EARLIEST = 0.3  # of the interval: how soon after a key frame lost points may bring on the next
 _NEW_PARALLAX = np.radians(1.5)
 _USUAL_PERIOD, _SLOW_PERIOD = 1 / 30, 0.25  # seconds from frame to frame
+_WAIT_AFTER_CUT = 0.5  # seconds; the networks may be busy with other cameras
 
 Stages = dict[str, float]
 
@@ -132,6 +133,7 @@ class Stream:
         if self._pending is not None:
             self._pending.result.cancel()
         self._pending, self._since_key_frame, self._has_changed = None, math.inf, False
+        self._longest_wait: float | None = None
         self._objects.clear()
 
     def _next_frame(self, rgb: np.ndarray, camera: Camera, seconds: float, pose: np.ndarray | None) -> Frame:
@@ -171,6 +173,7 @@ class Stream:
             self._has_changed |= self._objects.follow(flow, last, frame)
             return
         self._start_scene()
+        self._longest_wait = _WAIT_AFTER_CUT
         # Ids outlast a blank frame, and the large steps of a slow camera that knows its poses.
         is_slow = frame.pose is not None and self._period >= _SLOW_PERIOD
         if not (is_slow or frame.is_blank or (self._scene and frame.looks_like(self._scene))):
@@ -201,7 +204,7 @@ class Stream:
         is_slow = self._period >= interval and idle >= interval / 2
         self._has_waited = is_slow or (self._since_key_frame == math.inf and not is_behind)
         if self._has_waited:
-            result.result()
+            wait([result], None if is_slow else self._longest_wait)
         return result
 
     def _start_key_frame(self, frame: Frame, result: Future[tuple[Detections, Stages]]) -> None:

@@ -224,6 +224,17 @@ def test_the_frames_lost_to_one_wait_do_not_cause_another(world, monkeypatch):
     assert len(play(world, stream, [26])[0]) == 1  # `play` checks its place
 
 
+def test_busy_networks_do_not_hold_a_camera_up_for_long_after_a_cut(world):
+    executor = Delayed()
+    stream = world.stream(executor)
+    play(world, stream, range(3))
+    world.wall, world.floor = world.floor, world.wall
+    world.poster = np.array([-0.9, 0.2, 2.5])
+    assert not any(map(len, play(world, stream, range(3, 6))))
+    executor.finish()
+    assert play(world, stream, [6])[0].ids == [2]
+
+
 def test_an_error_in_the_background_is_raised_once_and_the_stream_goes_on(world):
     executor = Delayed()
     stream = world.stream(executor)
