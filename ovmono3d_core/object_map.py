@@ -147,7 +147,7 @@ class ObjectMap:
     ) -> None:
         store, origin = self.store, pose[:3, 3]
         store.expire(self._clock)
-        seen = store.observations(tracks, camera, origin, self._clock, self._odometer)
+        seen = store.observations(tracks, camera, pose, self._clock, self._odometer)
         near = store.near(origin, seen)
         rows = self._match(links, seen, near) if len(seen) else near[:0]
         changed = store.absorb(rows, seen, tracks.velocity_known | tracks.measured)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.mapping.fusion import add_views, fuse
 from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, lengths, mahalanobis
 from ovmono3d_core.prompts import singular_key
@@ -46,13 +47,17 @@ class Store:
         return mask
 
     def observations(
-        self, tracks: Tracks, camera: Camera, origin: np.ndarray, clock: float, odometer: float
+        self, tracks: Tracks, camera: Camera, pose: np.ndarray, clock: float, odometer: float
     ) -> np.ndarray:
-        """Each track as an object with one view."""
+        """Each track as an object with one view. `pose` is the camera's, in the map's frame."""
         found, seen = tracks.detections, np.zeros(len(tracks), OBJECT)
+        turn, origin = pose[:3, :3], pose[:3, 3]
         view, offsets = seen["views"][:, 0], found.centers - origin
+        # The last view of a thing is usually cut by the image's border, and its centre is then a guess.
+        _, outside = outlines(camera, corners(offsets @ turn, found.sizes, turn.T @ found.rotations))
+        covariances = found.covariances + isotropic(outside * found.sizes.max(axis=1))
         for part in (seen, view):
-            part["center"], part["covariance"], part["size"] = found.centers, found.covariances, found.sizes
+            part["center"], part["covariance"], part["size"] = found.centers, covariances, found.sizes
             part["clock"], part["odometer"] = clock, odometer
         view["source"], view["track"], view["origin"] = tracks.source or -1, tracks.ids, origin
         view["reach"] = ranges = lengths(offsets)

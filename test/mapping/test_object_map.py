@@ -93,6 +93,17 @@ def test_objects_keep_their_ids_while_the_camera_looks_away_and_from_another_sid
     assert remembered.objects.last_seen.tolist() == [eye.seconds] * 2
 
 
+def test_a_last_view_that_the_border_cuts_does_not_move_an_object(remembered, eye):
+    eye.watch([("chair", 4, 0)], looking())
+    tracks = eye.tracker.update(eye.detect([("chair", 4, 0)], looking()), eye.seconds + PERIOD, looking())
+    found = replace(tracks.detections, boxes2d=np.zeros((1, 4)))  # or the turn would pass for a jump
+    surer = replace(found, centers=found.centers + np.array([0.15, 0, 0]), covariances=found.covariances / 2)
+    remembered.update(replace(tracks, detections=surer), CAMERA, looking(yaw_deg=32))
+    assert places(remembered) == pytest.approx(np.array([[4, 0]]), abs=0.03)
+    remembered.update(replace(tracks, detections=surer), CAMERA, looking())
+    assert places(remembered) == pytest.approx(np.array([[4.15, 0]]), abs=0.03)
+
+
 def test_the_nearest_object_of_a_label(remembered, eye):
     assert not remembered.nearest([0, 0, 0])
     eye.watch([*CHAIRS, ("person", 6, 2)], looking())

@@ -18,6 +18,8 @@ from ovmono3d_core.io.messages.detections import detections_from_message
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
 
 FRAMES = 5  # at 10 Hz: two key frames, and three that are followed
+# No other test's: a prompt's embedding depends in its last bits on those that it was first encoded with.
+PROMPTS = ["red motorcycle", "wooden bench"]
 
 
 def test_the_node_a_bag_and_a_video_give_the_same_tracks(motorcycle, tmp_path):
@@ -31,15 +33,7 @@ def test_the_node_a_bag_and_a_video_give_the_same_tracks(motorcycle, tmp_path):
             recording.image(100 + step / 10, rgb=(shifted := np.roll(rgb, 6 * step, axis=1)))
             container.mux(video.encode(av.VideoFrame.from_ndarray(shifted, "rgb24")))
         container.mux(video.encode(None))
-    options = [
-        "--prompts",
-        "motorcycle, bench",
-        "--camera-height",
-        "1.1",
-        "--camera-pitch-deg",
-        "15",
-        "--track",
-    ]
+    options = ["--prompts", ", ".join(PROMPTS), "--camera-height=1.1", "--camera-pitch-deg=15", "--track"]
     assert main(["bag", "detect", str(recording.save()), "-o", str(tmp_path / "out"), *options]) == 0
     options += ["--intrinsics", ",".join(map(str, recording.camera.K.flat[[0, 4, 2, 5]]))]
     assert main(["detect", str(tmp_path / "clip.mov"), "--json", str(tmp_path / "clip.json"), *options]) == 0
@@ -50,7 +44,7 @@ def test_the_node_a_bag_and_a_video_give_the_same_tracks(motorcycle, tmp_path):
 
     frames = zip(read("/camera/camera_info", CameraInfo), read("/camera/image", Image), strict=True)
     parameters = {
-        "prompts": ["motorcycle", "bench"],
+        "prompts": PROMPTS,
         "camera_height": 1.1,
         "camera_pitch_deg": 15.0,
         "track": True,
