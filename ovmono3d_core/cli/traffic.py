@@ -97,7 +97,13 @@ def _recordings_in(folder: Path, output: Path) -> dict[str, Path]:
     """Empty if the path is itself one recording."""
     if not folder.is_dir() or is_bag(folder):
         return {}
-    paths = [*sorted(filter(is_video, folder.glob("[!.]*"))), *find_bags(folder)]
+    videos = [
+        path
+        for path in sorted(filter(is_video, folder.rglob("*")))
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.resolve().is_relative_to(output.resolve())
+    ]
+    paths = [*videos, *find_bags(folder)]
     return many.named(folder, paths, output) if paths else {}
 
 
@@ -167,7 +173,7 @@ def _identity(path: Path, recording: study.Recording, arguments: argparse.Namesp
     """All that the observations depend on. Lines, zones and periods can change without another pass."""
     files = [
         (file.name, file.stat().st_size, file.stat().st_mtime_ns)
-        for file in (sorted(path.iterdir()) if path.is_dir() else [path])
+        for file in (sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path])
     ]
     camera, settings = recording.site.camera, _settings(arguments, _KINDS[1:])
     lens = camera.K.tolist(), repr(camera.distortion), recording.site.pose.tolist()

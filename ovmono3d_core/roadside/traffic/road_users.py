@@ -92,7 +92,7 @@ def _described(track: Track, number: int, label: str, site: Site) -> RoadUser:
         headings = np.angle(np.exp(1j * np.interp(seconds, seconds[sure], directions)))
         heading_deviations = np.interp(seconds, seconds[sure], np.arctan2(across, speeds)[sure])
     else:
-        headings, heading_deviations = np.full(len(seconds), track.axis), np.full(len(seconds), np.pi / 2)
+        headings, heading_deviations = np.full(len(seconds), track.heading), np.full(len(seconds), np.pi / 2)
         speeds = np.zeros(len(seconds))
 
     calibration = site.speed_errors(places, headings)

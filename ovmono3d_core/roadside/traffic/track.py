@@ -78,9 +78,11 @@ class Track:
         return len(scores) >= FEWEST_DETECTIONS or (len(scores) == 2 and scores.min() > _SURE and ids[1] > 0)
 
     @property
-    def axis(self) -> float:
-        """The direction of its length in radians, either way round."""
-        return float(np.angle(self._weights @ np.exp(2j * self.detected["yaw"])) / 2)
+    def heading(self) -> float:
+        """The way that it looks to face, in radians. Detections agree on its axis more than on its front."""
+        fronts = np.exp(1j * self.detected["yaw"])
+        axis = np.sqrt(self._weights @ fronts**2)
+        return float(np.angle(axis if (self._weights @ fronts * axis.conjugate()).real >= 0 else -axis))
 
     def followed_by(self, later: "Track") -> "Track":
         rows = self.rows[self.rows["seconds"] < later.start], later.rows[later.rows["seconds"] >= later.start]

@@ -62,6 +62,11 @@ def test_flashes_parts_and_faint_scenery_are_no_road_users(site, observed):
     assert sorted((user.moved, round(user.places[-1, 1])) for user in found) == [(False, -6), (True, 2)]
 
 
+def test_a_parked_car_faces_as_most_of_its_detections_do(site, observed):
+    (rows := observed(1, 0, 2, lambda t: (25, -6)))["yaw"] = 2.5, 2.6, 2.5 - np.pi, 2.4, 2.5
+    assert users(site, rows)[0].headings == pytest.approx(2.5, abs=0.02)
+
+
 def test_a_fast_car_counts_after_two_sure_detections(site, observed):
     (user,) = users(site, observed(1, 1, 1.5, lambda t: (30, 30 * t - 38)))
     assert user.speeds == pytest.approx(30, rel=0.03)

@@ -11,6 +11,7 @@ from ovmono3d_core.cli.main import main
 from ovmono3d_core.io.bags.convert import convert
 from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.datasets import Dataset, Frame
+from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.io.video import Video
 from ovmono3d_core.io.video_writer import VideoWriter
 from ovmono3d_core.roadside.calibration import files
@@ -137,6 +138,17 @@ def test_a_bag_gives_the_same_study(run, site, tmp_path):
     check(tmp_path / "study")
 
 
+def test_a_folder_of_frames_may_hold_its_own_study(run, site, tmp_path):
+    (tmp_path / "frames").mkdir()
+    for number in range(0, COUNT, 2):
+        write_rgb(tmp_path / f"frames/{number}.png", picture(site, number))
+    words = "frames", *MOUNT, *LENS, *SHAPES, "--fps", "5", "-o", "frames/study", "--video", "--overwrite"
+    assert run(*words) == 0
+    run.seen = []
+    assert run(*words) == 0 and not run.seen
+    check(tmp_path / "frames/study")
+
+
 def test_a_variable_frame_rate_gives_the_same_speed(run, site, tmp_path):
     with VideoWriter(tmp_path / "uneven.mp4", 10) as video:
         for number in [*range(8), *range(8, COUNT, 2)]:
@@ -155,13 +167,13 @@ def test_a_study_needs_the_height(run, capsys):
 
 
 def test_a_folder_of_recordings_gets_one_summary_and_a_bad_one_stops_nothing(run, tmp_path):
-    (tmp_path / "week").mkdir()
+    (tmp_path / "week/monday").mkdir(parents=True)
     (tmp_path / "week/friday.mp4").write_text("no video")
-    (tmp_path / "clip.mp4").rename(tmp_path / "week/monday.mp4")
+    (tmp_path / "clip.mp4").rename(tmp_path / "week/monday/8.mp4")
     assert run("week", *MOUNT, *LENS, *SHAPES) == 1
-    check(tmp_path / "study/monday")
+    check(tmp_path / "study/monday/8")
     rows = [
         (row["recording"], row["count"], bool(row["problem"]))
         for row in table(tmp_path / "study/summary.csv")
     ]
-    assert rows == [("friday", "", True), ("monday", "1", False), ("monday", "0", False)]
+    assert rows == [("friday", "", True), ("monday/8", "1", False), ("monday/8", "0", False)]
