@@ -110,6 +110,8 @@ def _to_rgb(pixels: np.ndarray, encoding: str, bit_depth: int | None = None) -> 
     if pixels.dtype.kind == "f":
         pixels = to_uint8(pixels[..., :3] if pixels.ndim == 3 else pixels)
         encoding = encoding.replace("bgra", "bgr")
+    if pixels.shape[2:] == (2,) and pixels.shape[1] % 2:  # older OpenCV writes past its buffer
+        raise InputError(f"the image is corrupt: {encoding} needs an even width")
     try:
         if pixels.dtype == np.uint16:
             return to_uint8(convert_color(pixels, encoding, "rgb16"), bit_depth)

@@ -152,6 +152,13 @@ def test_written_images_read_back(header, over_the_wire):
     assert np.array_equal(decode_image(over_the_wire(image_message(make_stored, header, RGB[::2]))), RGB[::2])
 
 
+def test_packed_yuv_of_an_odd_width_is_refused():
+    with pytest.raises(InputError, match="needs an even width"):
+        decode_image(
+            make_stored("sensor_msgs/msg/Image", encoding="yuv422", width=5, height=4, data=np.zeros(40))
+        )
+
+
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     st.sampled_from([*ENCODINGMAP, "", "h264", "32FC1"]),
