@@ -6,6 +6,7 @@ from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.mapping.fusion import add_views, fuse
 from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, lengths, mahalanobis
+from ovmono3d_core.mapping.visibility import overlaps
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.tracking import Tracks
 
@@ -13,6 +14,7 @@ _CONFIRMING_HITS = 2  # as for a stream's own tracks
 _MOVING = 11.3  # chi-square of a velocity, at 99%
 _CREEP = 0.05  # metres a second that are taken as an error of the poses
 _MOVER_SECONDS, _CANDIDATE_SECONDS = 2.0, 60.0  # how long an id is held for a thing that is not remembered
+_MOST_COVERED = 0.7  # so that a place which is wholly covered is never in clear view
 _SPARE_ROWS = 2000  # for those, beyond the remembered ones
 
 
@@ -54,7 +56,7 @@ class Store:
         turn, origin = pose[:3, :3], pose[:3, 3]
         view, offsets = seen["views"][:, 0], found.centers - origin
         # The last view of a thing is usually cut by the image's border, and its centre is then a guess.
-        _, outside = outlines(camera, corners(offsets @ turn, found.sizes, turn.T @ found.rotations))
+        boxes, outside = outlines(camera, corners(offsets @ turn, found.sizes, turn.T @ found.rotations))
         covariances = found.covariances + isotropic(outside * found.sizes.max(axis=1))
         for part in (seen, view):
             part["center"], part["covariance"], part["size"] = found.centers, covariances, found.sizes
@@ -66,6 +68,8 @@ class Store:
         seen["rotation"], seen["rotation_covariance"] = found.rotations, found.rotation_covariances
         seen["score"], seen["stamp"], seen["first_clock"] = found.scores, tracks.seconds, clock
         seen["pixels"] = camera.K[0, 0] * found.sizes.max(axis=1) / ranges
+        shares, nearer = overlaps(boxes, found.centers, found.sizes.max(axis=1), found, origin)
+        seen["covered"] = np.minimum((shares * nearer).sum(axis=1), _MOST_COVERED)
         errors = tracks.velocity_covariances + isotropic(np.array(_CREEP))
         seen["speed"] = lengths(tracks.velocities) * (mahalanobis(tracks.velocities, errors) > _MOVING)
         return seen
@@ -95,7 +99,8 @@ class Store:
         add_views(seen["views"], view)
         fuse(seen)
         seen["hits"], seen["reach"] = (old["hits"] + 1) * ~moving, seen["views"]["reach"].max(axis=1)
-        seen["score"] += (old["score"] - seen["score"]) * (1 - 1 / np.clip(seen["hits"], 1, 10))
+        for name in ("score", "covered"):
+            seen[name] += (old[name] - seen[name]) * (1 - 1 / np.clip(seen["hits"], 1, 10))
         seen["first_clock"][known] = old["first_clock"][known]
         seen["pixels"][known] = np.minimum(old["pixels"], seen["pixels"])[known]
         confirmed = judged & (seen["hits"] >= _CONFIRMING_HITS)

@@ -38,6 +38,10 @@ OBJECT = np.dtype(
         ("hits", int),  # key frames in which it was detected standing
         ("missed", float),  # seconds of clear view since it was last detected
         ("pixels", float),  # the smallest apparent size at which it was detected
+        (
+            "covered",
+            float,
+        ),  # the share of its outline that nearer things overlapped, over its last detections
         ("stamp", float),  # of the last frame that showed it
         # The map's own clock and odometer never go back, whatever stamps and poses do.
         ("first_clock", float),

@@ -45,12 +45,10 @@ def clear_views(
     cuboids = corners(centers, objects["size"][rows], turn.T @ objects["rotation"][rows])
     boxes, outside = outlines(camera, cuboids)
 
-    shares = box_intersections(boxes, found.boxes2d) / (box_areas(boxes)[:, None] + 1e-9)
-    nearer = lengths(found.centers - origin) < ranges[:, None]
-    # What it stands on or in is not before it, though that thing's centre may be nearer.
-    inside = np.einsum("mij,nmi->nmj", found.rotations, objects["center"][rows, None] - found.centers)
-    nearer &= (np.abs(inside) > (found.sizes + longest[:, None, None]) / 2).any(axis=2)
-    uncovered = outside + (shares * nearer).sum(axis=1) < _MOST_HIDDEN
+    shares, nearer = overlaps(boxes, objects["center"][rows], longest, found, origin)
+    # What was in front of it while it was being detected, as a table is of a chair, does not hide it.
+    usual = objects["covered"][rows]
+    uncovered = outside + (shares * nearer).sum(axis=1) < usual + _MOST_HIDDEN * (1 - usual)
 
     # Walls are never detected, so the line of sight must be known to be free: because the object was seen
     # along much the same line, because something behind it is seen now, or by depth.
@@ -65,6 +63,18 @@ def clear_views(
         hidden = valid & (measured < (cuboids[..., 2].min(axis=1) - deviations)[:, None])
         free = np.where(valid.mean(axis=1) > 0.5, hidden.sum(axis=1) < _MOST_HIDDEN * valid.sum(axis=1), free)
     return rows[uncovered & free]
+
+
+def overlaps(
+    boxes: np.ndarray, centers: np.ndarray, longest: np.ndarray, found: Detections, origin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """NxM: the share of each object's 2D box that each of `found` overlaps, and whether that is in front."""
+    shares = box_intersections(boxes, found.boxes2d) / (box_areas(boxes)[:, None] + 1e-9)
+    nearer = lengths(found.centers - origin) < lengths(centers - origin)[:, None]
+    # What it stands on or in is not before it, though that thing's centre may be nearer.
+    inside = (centers[:, None] - found.centers).swapaxes(0, 1) @ found.rotations
+    apart = (np.abs(inside) > (found.sizes[:, None] + longest[:, None]) / 2).any(axis=2)
+    return shares, nearer & apart.T
 
 
 def _widest_cosine(camera: Camera) -> float:

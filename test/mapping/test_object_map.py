@@ -125,6 +125,14 @@ def test_an_object_taken_away_goes_within_three_seconds_and_a_moved_one_leaves_n
     assert places(remembered) == pytest.approx(np.array([[3, 1.2]]), abs=0.03)
 
 
+def test_an_object_that_was_always_half_covered_goes_too(remembered, eye):
+    front = ("chair", 3, 0.27)
+    eye.watch([front, ("chair", 5, 0)], looking())
+    assert len(remembered.objects) == 2
+    eye.watch([front], looking(), 3)
+    assert places(remembered) == pytest.approx(np.array([front[1:]]), abs=0.03)
+
+
 @pytest.mark.parametrize(
     "things, pose, more",
     [
