@@ -132,7 +132,7 @@ def speed(path: Path, scratch: Path) -> None:
         rgb = cv2.resize(read_rgb(every[0].path), (width, height))
         camera = Camera([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]], width, height)
         clocks = []
-        for detector in (text, taught) * 12:
+        for detector in (text, taught) * 8:
             detector(rgb, camera)
             clocks.append((time.perf_counter(), time.process_time()))
         spans = np.diff(clocks, axis=0)[1:]

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from coco import Photo, figures, photos
 from fit_scores import COMMERCIAL
@@ -30,7 +31,7 @@ from ovmono3d_core.teaching.crops import cut
 from ovmono3d_core.teaching.examples import Examples
 from ovmono3d_core.teaching.matching import FITTED, Matcher, Query, box_terms
 from ovmono3d_core.teaching.pictures import Picture
-from ovmono3d_core.teaching.regions import COLOURS, FEATURES, Regions
+from ovmono3d_core.teaching.regions import COLOURS, FEATURES, Regions, colour_histograms
 from ovmono3d_core.teaching.teacher import Studied, Teacher, gathered
 
 SPACE_ROUNDS, SHIFT_ROUNDS, WEIGHT_ROUNDS, HELD_ROUND = range(6), range(2), (6, 7, 8), 9
@@ -84,6 +85,22 @@ def whitening(covariance: np.ndarray, kept: int) -> np.ndarray:
     return (vectors / np.sqrt(values + SHRINKAGE * values.mean()))[:, -kept:].astype(np.float32)
 
 
+def relighting(frames: list[Frame]) -> np.ndarray:
+    """The covariance that another lamp and another camera add to a box's colours."""
+    rng, changes = np.random.default_rng(0), []
+    for photo, _, _ in frames:
+        rgb, boxes = read_rgb(photo.path), photo.boxes[~photo.ignored]
+        saturation, warmth, gamma = np.exp(rng.normal(0, (0.3, 0.2, 0.2)))
+        mixing = (saturation * np.eye(3) + (1 - saturation) / 3) * [
+            warmth,
+            np.exp(rng.normal(0, 0.06)),
+            1 / warmth,
+        ]
+        relit = cv2.LUT(cv2.transform(rgb, mixing), (255 * np.linspace(0, 1, 256) ** gamma).astype(np.uint8))
+        changes.append(colour_histograms(relit, boxes) - colour_histograms(rgb, boxes))
+    return np.cov(np.concatenate(changes).T)
+
+
 def fit_space(rendered: list[Frame], real: list[Frame], shifts: np.ndarray) -> Matcher:
     """`shifts` are each object's descriptor in scenes, less that of its crops."""
     descriptors, labels = truths(rendered)
@@ -97,7 +114,7 @@ def fit_space(rendered: list[Frame], real: list[Frame], shifts: np.ndarray) -> M
         np.mean([rows.mean(axis=0) for rows in everyday], axis=0),
         np.pad(shifts.mean(axis=0)[:FEATURES], (0, COLOURS)),
         whitening(overall[:FEATURES, :FEATURES], KEPT_FEATURES),
-        whitening(within[FEATURES:, FEATURES:], KEPT_COLOURS),
+        whitening(within[FEATURES:, FEATURES:] + relighting(rendered + real), KEPT_COLOURS),
         *[np.zeros(0)] * 4,
     )
 

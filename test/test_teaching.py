@@ -90,11 +90,14 @@ def test_a_look_alike_is_left_out_and_shown_boxes_can_be_forgotten(detector, fol
 
 def test_bad_examples_are_refused_and_the_prompts_stay(detector, folder, tmp_path):
     (tmp_path / "empty").mkdir()
+    shutil.copytree(folder, tmp_path / "voc")
+    (tmp_path / "voc/cup.xml").write_text("<annotation/>")
     (folder / "broken.jpg").write_text("not a picture")
     detector.prompts = ["chair"]
     for changes, cause in [
         ({"examples": {PART: folder}}, "cannot read .*broken.jpg"),
         ({"examples": {PART: tmp_path / "empty"}}, "examples of 'part 7': .*empty has no pictures"),
+        ({"examples": {PART: tmp_path / "voc"}}, "cup.xml: export the boxes as COCO or YOLO"),
         ({"examples": {PART: tmp_path / "gone"}}, "no such folder"),
         ({"examples": {"part 8": folder}}, "'part 8' is none of the prompts"),
         ({"taught_file": folder / "cup.png"}, "as taught prompts: it is damaged, or of another kind"),

@@ -9,10 +9,10 @@ options:
   cached_views: 4  # 0 trains the backbone too, which wants a GPU
 data:
   - {path: datasets/mine/train.json}
-steps: 1000
+steps: 300
 batch: 8
 learning_rate: 2.0e-4
-warmup: 50
+warmup: 20
 weight_decay: 0.02
 clip: 2
 checkpoint_every: 100

@@ -45,6 +45,9 @@ def _read_folder(folder: Path, prompt: str, without: list[Path]) -> list[Picture
     if not files:
         raise InputError(f"{folder} has no pictures")
     if index_file(folder) is None and not any(map(label_file, files)):
+        for other in (file.with_suffix(suffix) for file in files for suffix in (".xml", ".json")):
+            if other.exists():  # taken for a crop, the picture would teach its whole scene
+                raise InputError(f"cannot read {other}: export the boxes as COCO or YOLO")
         return list(map(_whole, files))
     pictures = [picture for picture in read_data_set(folder) if is_own(picture.path) and picture.labels]
     if len(pictures) < len(files):

@@ -20,6 +20,8 @@ from ovmono3d_core.teaching.regions import FEATURES, Regions
 FITTED = Path(__file__).with_name("matcher.safetensors")
 _RIDGE, _STEPS = 1e-3, 30
 _HARDEST = 50  # stored background regions, against which a query's similarities are measured
+_NEIGHBOURS = 30  # of the likeliest regions of a view
+_MOST_USUAL = 1.5  # past this likeness, the neighbours are the thing too, as in a full bin
 _OWN_BACKGROUND = 0.5  # the most weight that the user's own pictures have among the negatives
 _ONE_OBJECT = 0.6  # the usual agreement between pictures of one object, and so that of a single picture
 _WELL_NAMED = 0.2  # a name's mean share of its examples, against everyday names
@@ -119,12 +121,15 @@ class Matcher(NamedTuple):
         return Template(features, colours, *cosines[:, -_HARDEST:].mean(axis=1))
 
     def region_terms(self, regions: Regions, queries: Sequence[Query]) -> np.ndarray:
-        """(R, Q, 20): what `region_weights` make a logit of."""
+        """(R, Q, 24): what `region_weights` make a logit of."""
         features, colours = self.whitened(regions.descriptors)
         own = Template._make(map(np.array, zip(*(query.thing for query in queries), strict=True)))
         likeness = 10 * (features @ own.features.T - own.common_features)
         objectness, votes = regions.objectness.T[..., None]
-        plain = 1, likeness, 5 * colours @ own.colours.T, 5 * own.common_colours, objectness, votes
+        colour = 5 * colours @ own.colours.T
+        # Among groceries everything is like a grocery, so a box must also stand out from its neighbours.
+        usual = np.median([likeness[:_NEIGHBOURS], colour[:_NEIGHBOURS]], axis=1).clip(max=_MOST_USUAL)
+        plain = 1, likeness, colour, *usual, 5 * own.common_colours, objectness, votes
         bend = (objectness + 2).clip(min=0)  # past this, a surer object is no likelier to be ours
         terms = np.stack(np.broadcast_arrays(*plain, bend), axis=-1, dtype=np.float32)
         agreement, named, in_scenes = np.array([query[2:5] for query in queries]).T[..., None]

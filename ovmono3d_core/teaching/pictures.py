@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.datasets.files import explained, finite_numbers, read_json, read_lines
+from ovmono3d_core.io.datasets.files import explained, finite_numbers, image_size, read_json, read_lines
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, read_photo
 from ovmono3d_core.io.text import read_text
 
@@ -77,7 +77,7 @@ def index_file(folder: Path) -> Path | None:
         path
         for path in files
         if path.name in ("data.yaml", "dataset.yaml")
-        or (path.suffix.lower() == ".json" and b'"bbox"' in path.read_bytes())
+        or (path.suffix.lower() == ".json" and b'"bbox"' in path.read_bytes().replace(b"\0", b""))
     ]
     if len(found) > 1:
         raise InputError(f"{folder} has several label files; name one: {', '.join(map(str, found)):.300}")
@@ -117,7 +117,8 @@ def read_coco(path: Path) -> list[Picture]:
                 if len(matches := by_name[stated.name]) != 1:
                     raise ValueError(f"{root} has {len(matches) or 'no'} pictures named {stated.name}")
                 file = matches[0]
-            width, height = finite_numbers([image["width"], image["height"]]).tolist()
+            size = [image.get("width"), image.get("height")]  # Label Studio has none without a box
+            width, height = finite_numbers(size).tolist() if all(size) else image_size(file)
             if min(width, height) <= 0:
                 raise ValueError("its width and height must be positive")
             boxes = np.reshape([box for _, box, _ in rows], (-1, 4)) / [width, height, width, height]
@@ -180,6 +181,8 @@ def _read_yolo_yaml(path: Path) -> list[Picture]:
             document = yaml.load(text, yaml.BaseLoader)  # so that a class named "no" stays text
         except yaml.YAMLError as error:
             raise ValueError(" ".join(str(error).split())[:300]) from None
+        if not isinstance(document, dict):
+            raise ValueError("expected the keys train and names")
         given, train = document["names"], document["train"]
         pairs = given.items() if isinstance(given, dict) else enumerate(given)
         names = {int(number): name.strip() for number, name in pairs}

@@ -66,7 +66,7 @@ def describe(
     votes = _votes(boxes, found) if votes is None else votes
     # The patches that predict the box know the whole object, and those under it know its surface.
     features = (votes + _under(boxes, seen)) @ seen.patches.reshape(-1, FEATURES) / 2
-    colours = _colour_histograms(cv2.resize(rgb[top:bottom, left:right], size), boxes)
+    colours = colour_histograms(cv2.resize(rgb[top:bottom, left:right], size), boxes)
     voters = votes > 0
     objectness = np.where(voters, _objectness(found), -np.inf).max(axis=1), np.log(voters.sum(axis=1))
 
@@ -107,7 +107,7 @@ def _under(boxes: np.ndarray, seen: Seen) -> np.ndarray:
     return _shares((down[:, :, None] * across[:, None]).reshape(len(boxes), rows * columns))
 
 
-def _colour_histograms(rgb: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def colour_histograms(rgb: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Square roots of soft counts over two opponent colours and relative brightness, so free of exposure."""
     across, down = (
         (boxes[:, [axis]] + _SAMPLES * (boxes[:, [axis + 2]] - boxes[:, [axis]]))

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.datasets.files import explained, read_json
+from ovmono3d_core.teaching.pictures import coco_boxes
 from ovmono3d_core.training.labelling.writing import INFO, LABELS, flat_annotation, omni3d_document
 
 _SAME_BOX = 0.5  # IoU
@@ -66,17 +67,10 @@ def _edited(
 
 def _read_coco(path: Path) -> dict[str, list[tuple[str, list[float]]]]:
     """Each image's labels and boxes (x1 y1 x2 y2), by the name that the set gave it."""
-    document = read_json(path)
+    images, boxes = coco_boxes(path), {}
     with explained(f"{path} is not a COCO file"):
-        names = {category["id"]: str(category["name"]).strip() for category in document["categories"]}
-        # Label Studio puts a folder and a hash before the name.
-        stems = {image["id"]: re.split(r"[-/\\=]|__", image["file_name"])[-1] for image in document["images"]}
-        stems = {number: name.partition(".")[0] for number, name in stems.items()}
-        boxes: dict[str, list] = {stem: [] for stem in stems.values()}
-        for annotation in document["annotations"]:
-            x, y, width, height = map(float, annotation["bbox"])
-            if not (np.isfinite([x, y, width, height]).all() and width > 0 and height > 0):
-                raise ValueError(f"the box {annotation['bbox']} has no area")
-            box = [x, y, x + width, y + height]
-            boxes[stems[annotation["image_id"]]].append((names[annotation["category_id"]], box))
-        return boxes
+        for image, rows in images:
+            # Label Studio puts a folder and a hash before the name.
+            stem = re.split(r"[-/\\=]|__", image["file_name"])[-1].partition(".")[0]
+            boxes[stem] = [(name, box) for name, box, _ in rows]
+    return boxes
