@@ -26,8 +26,8 @@ def run(*words: object) -> None:
         raise SystemExit(status)
 
 
-def figures(dataset: Path, weights: Path | str, report: Path) -> list[float]:
-    run("eval", dataset / "val.json", "--weights", weights, "--json", report)
+def figures(dataset: Path, weights: Path | str, report: Path, limit: int) -> list[float]:
+    run("eval", dataset / "val.json", "--weights", weights, "--json", report, "--limit", limit)
     return [json.loads(report.read_text())[key] for key in FIGURES]
 
 
@@ -38,6 +38,7 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--frames", type=int, nargs="+", default=[8, 30, 200])
     parser.add_argument("--init", default="open")
+    parser.add_argument("--limit", type=int, default=10**6, help="score only this many frames")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     changes = [f"data.0.path={arguments.dataset / 'train.json'}", f"init={arguments.init}", *arguments.set]
@@ -45,7 +46,7 @@ def main() -> None:
     available = len(training_frames(recipe.data[0], recipe))
 
     with tempfile.TemporaryDirectory() as scratch:
-        before = figures(arguments.dataset, arguments.init, Path(scratch, "start.json"))
+        before = figures(arguments.dataset, arguments.init, Path(scratch, "start.json"), arguments.limit)
         rows = [[0, arguments.init, *before]]
         for count in arguments.frames:
             output, share = Path(scratch, str(count)), f"fraction={(count - 0.5) / available}"  # rounded up
@@ -54,7 +55,8 @@ def main() -> None:
             if all(torch.equal(value, start[name]) for name, value in load_file(weights).items()):
                 rows.append([count, "unchanged", *before])
             else:
-                rows.append([count, "tuned", *figures(arguments.dataset, weights, output / "after.json")])
+                after = figures(arguments.dataset, weights, output / "after.json", arguments.limit)
+                rows.append([count, "tuned", *after])
     print(tabulate(rows, ["Frames", "Weights", *FIGURES.values()], "github", floatfmt=".1f"))
 
 

@@ -17,6 +17,8 @@ from ovmono3d_core.io.bags.convert import convert
 from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.io.datasets.frames import Frame
+from ovmono3d_core.io.parameters import from_parameter, read_parameter_file
+from ovmono3d_core.settings import DetectorSettings
 
 PROMPTS, HALF_THICKNESS = "mug, book, chair, television", {"mug": 0.035, "book": 0.01}
 RECIPE = Path(__file__).parents[1] / "training/finetune.yaml"
@@ -27,8 +29,8 @@ def run(*words: object) -> None:
         raise SystemExit(status)
 
 
-def range_errors(frames: list[Frame], weights: str) -> str:
-    detector, errors = Detector(PROMPTS, weights=weights), []
+def range_errors(frames: list[Frame], **settings: object) -> str:
+    detector, errors = Detector(PROMPTS, **settings), []
     for frame in frames:
         if frame.load_depth is not None:
             found, depth = detector(frame.load_rgb(), frame.camera), frame.load_depth()
@@ -51,8 +53,12 @@ def main(video: Path, output: Path, changes: list[str]) -> None:
     )
     changes = [f"--set={change}" for change in (f"data.0.path={output / 'set/train.json'}", *changes)]
     run("train", RECIPE, "--output", output / "run", *changes)
-    for weights in ("open", str(output / "run/weights.safetensors")):
-        print(f"Range error with {weights}: {range_errors(second, weights)}")
+    weights = str(output / "run/weights.safetensors")
+    sizes = read_parameter_file(output / "set/sizes.yaml")["sizes"]
+    sizes = from_parameter("sizes", DetectorSettings.model_fields["sizes"], sizes)
+    print(f"Range error before: {range_errors(second)}")
+    print(f"With the measured sizes: {range_errors(second, sizes=sizes)}")
+    print(f"With the fine-tuned weights: {range_errors(second, weights=weights)}")
 
 
 if __name__ == "__main__":

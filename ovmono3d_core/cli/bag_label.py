@@ -20,8 +20,22 @@ from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 from ovmono3d_core.stream import Stream, StreamSettings
 from ovmono3d_core.training.labelling.corrections import corrected
-from ovmono3d_core.training.labelling.measuring import KeyFrame, key_frame, varied, with_hindsight
-from ovmono3d_core.training.labelling.writing import COCO, CORRECTED, LABELS, write_json, write_set
+from ovmono3d_core.training.labelling.measuring import (
+    KeyFrame,
+    key_frame,
+    measured_sizes,
+    varied,
+    with_hindsight,
+)
+from ovmono3d_core.training.labelling.writing import (
+    COCO,
+    CORRECTED,
+    LABELS,
+    SIZES,
+    write_json,
+    write_set,
+    write_sizes,
+)
 
 _SETTINGS: dict[type[Settings], str] = {
     TopicSettings: "topics",
@@ -70,10 +84,14 @@ def label(arguments: argparse.Namespace) -> int:
     again = enumerate(frames.read(on_problem=lambda _: None))
     with atomic_output(output) as partial:
         write_set(partial, ((wanted[n], frame.rgb()) for n, frame in again if n in wanted), settings.prompts)
+        if sizes := measured_sizes(chosen):
+            write_sizes(partial, sizes, settings.prompts)
     measured = sum(int(frame.tracks.measured.sum()) for frame in chosen)
     flat = sum(len(frame.tracks) for frame in chosen) - measured
     print(f"Wrote {len(chosen)} pictures, with {measured} boxes in 3D and {flat} in 2D only, to {output}")
     print(f"Train on its {LABELS}, or first correct its {COCO} and run `ovmono3d bag correct`")
+    if sizes:
+        print(f"Measured the size of {', '.join(sizes)}; to use it: --params-file {output / SIZES}")
     if bag.loss:
         raise InputError(bag.loss)
     return 0

@@ -15,6 +15,7 @@ from ovmono3d_core.tracking import Tracks
 _HINDSIGHT = 5.0  # seconds over which poses are trusted, and a still object taken to have stayed
 _THUMBNAIL = (24, 18)
 _SAME_PICTURE = 0.2  # the RMS difference of two thumbnails, in their own standard deviations
+_FEWEST_SIZES, _ONE_SIZE = 5, 0.15  # boxes of a label, and the standard deviation of their log scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,3 +105,17 @@ def varied(frames: Sequence[KeyFrame], most: int) -> list[KeyFrame]:
             break
         chosen.append(int(differences.argmax()))
     return [frames[index] for index in sorted(chosen)]
+
+
+def measured_sizes(frames: Sequence[KeyFrame]) -> dict[str, tuple[float, ...]]:
+    """The median length, width and height of each label whose measured boxes are of about one size."""
+    sizes = defaultdict(list)
+    for frame in frames:
+        found = frame.tracks.detections[frame.tracks.measured]
+        for label, size in zip(found.labels, found.sizes, strict=True):
+            sizes[label].append(size)
+    return {
+        label: tuple(np.median(own, axis=0).round(3).clip(min=0.001).tolist())
+        for label, own in sizes.items()
+        if len(own) >= _FEWEST_SIZES and np.log(own).mean(axis=1).std() < _ONE_SIZE
+    }

@@ -8,15 +8,18 @@ from typing import Any
 
 import cv2
 import numpy as np
+import yaml
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import outlines
 from ovmono3d_core.io.datasets.omni3d import to_omni3d
 from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.io.outputs import write_file
+from ovmono3d_core.io.parameters import to_parameter
 from ovmono3d_core.training.labelling.measuring import KeyFrame
 
 LABELS, COCO, CORRECTED, IMAGES = "train.json", "coco.json", "corrected.json", "images"
+SIZES = "sizes.yaml"
 INFO = {"description": "Model-labelled by ovmono3d", "version": 1}
 
 
@@ -52,6 +55,14 @@ def write_set(folder: Path, frames: Iterable[tuple[KeyFrame, np.ndarray]], names
     document = omni3d_document(images, annotations, names)
     write_json(folder / LABELS, document)
     write_json(folder / COCO, _as_coco(document))
+
+
+def write_sizes(folder: Path, sizes: dict[str, tuple[float, ...]], prompts: Sequence[str]) -> None:
+    """As a parameter file, for the node and for `--params-file`."""
+    parameters = {"prompts": list(prompts), "sizes": to_parameter(sizes)}
+    write_file(
+        folder / SIZES, yaml.safe_dump({"/**/ovmono3d": {"ros__parameters": parameters}}, allow_unicode=True)
+    )
 
 
 def flat_annotation(image_id: int, name: str, box: list[float]) -> dict[str, Any]:
