@@ -5,6 +5,7 @@ Usage: traffic.py [--dair DATA/dair_v2x_i] [--junctions FOLDER...] [options]
 
 import argparse
 import json
+import math
 import time
 from collections import Counter
 from dataclasses import replace
@@ -41,7 +42,7 @@ LINES = {
     "left": [(25, 7), (35, 7)],
     "right": [(25, -7), (35, -7)],
 }
-MARKS, MARKS_APART = np.array([(20.0, 0), (40, 0)]), 20.0  # the known distance
+MARKS = np.array([[(20, 0), (40, 0)], [(30, -7), (30, 7)]])  # known distances: along the view, and across it
 
 
 def observe(detector, site, frames):
@@ -211,14 +212,15 @@ def report(totals, errors):
     )
 
 
-def calibrated(site, video, with_distance, settings):
+def calibrated(site, video, distances, settings):
     """The site as `ovmono3d calibrate` finds it."""
     detector, unknown = Detector(**SEARCH, **settings), CameraSettings()
     seen = watch_traffic(detector, ((frame, None) for frame in video.sample(FRAMES)), site.camera, unknown)
     mount, _ = estimate_mount(seen, {}, unknown)
-    if with_distance:
-        distance = KnownDistance(*site.pixels(MARKS).round().flat, MARKS_APART)
-        mount = with_distances(mount, site.camera, [distance])
+    if known := [
+        KnownDistance(*site.pixels(ends).round().flat, math.dist(*ends)) for ends in MARKS[:distances]
+    ]:
+        mount = with_distances(mount, site.camera, known)
     print(f"Found {mount}, for a true height of {site.eye[2]:.2f} m")
     camera = site.camera.mounted(mount.height, mount.pitch_deg, mount.roll_deg)
     return Site(camera, site_transform(mount.up, mount.height), mount.covariance)
@@ -228,9 +230,9 @@ def junctions(folders, calibrate, settings):
     detector, totals, errors = Detector(JUNCTION_PROMPTS, mode="roadside", **settings), Counter(), []
     for folder in folders:
         (site, counter, truths), video = junction_truth(folder), Video(folder / "junction.mp4")
-        if calibrate:
+        if calibrate is not None:
             pixels = {name: site.pixels(np.array(ends)) for name, ends in LINES.items()}
-            site = calibrated(site, video, calibrate == "distance", settings)
+            site = calibrated(site, video, calibrate, settings)
             counter = LineCounter({name: site.places(ends) for name, ends in pixels.items()})
         parts, _ = observe(detector, site, ((frame.seconds, frame.rgb) for frame in video.read()))
         score_junction(counter, truths, road_users(parts, site, detector.settings), totals, errors)
@@ -241,7 +243,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dair", type=Path)
     parser.add_argument("--junctions", type=Path, nargs="+")
-    parser.add_argument("--calibrate", choices=("traffic", "distance"), help="in place of the true mount")
+    parser.add_argument("--calibrate", type=int, choices=range(3), help="with this many known distances")
     add_settings(parser, DetectorSettings, "detector", ("max_tiles", "score_threshold", "weights", "threads"))
     arguments = parser.parse_args()
     settings = read_settings(arguments, DetectorSettings).model_dump(exclude_unset=True)
