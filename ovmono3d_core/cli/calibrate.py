@@ -81,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="U1,V1,U2,V2,METRES",
         help="two pixels on the road and the distance between them, such as a lane's width or the spacing "
-        "of its dashes. It fixes the scale, and so the speeds. May be repeated",
+        "of its dashes. It fixes the scale. Give two, along the view and across it, for good speeds",
     )
     options.add_overwrite(parser)
     Intrinsics.add_arguments(parser, may_guess=False)
