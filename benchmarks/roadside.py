@@ -78,8 +78,8 @@ def calibration_errors(data: Path, settings: DetectorSettings) -> str:
             evidence = watch_traffic(detector, footage, camera, unknown)
             mount, _ = estimate_mount(evidence, {}, unknown)
             truths = *angles_from_up(camera.up), camera.ground[3]
-            cells = zip(mount[:3], mount.spreads, truths, strict=True)
-            figures = [f"{value:.2f} ± {spread:.2f} ({truth + 0:.2f})" for value, spread, truth in cells]
+            cells = zip(mount[:3], mount.deviations, truths, strict=True)
+            figures = [f"{value:.2f} ± {std:.2f} ({truth + 0:.2f})" for value, std, truth in cells]
             errors = f"{mount.pitch_deg - truths[0]:+.2f}°", f"{mount.height / truths[2] - 1:+.1%}"
             rows.append([name, evidence.frames, len(evidence), *figures, *errors])
     headers = (

@@ -17,11 +17,24 @@ from ovmono3d_core.engines.gpu import has_gpu
 from ovmono3d_core.engines.torch.device import torch_device
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.networks.crop_design import stored_kind, weights_path
 from ovmono3d_core.networks.grounding_dino import Caption, GroundingDino
+from ovmono3d_core.networks.grounding_dino_3d import GroundingDino3d, stored_options
 from ovmono3d_core.prompts import prompt_key
 from ovmono3d_core.settings import DetectorSettings
 
 log = logging.getLogger(__name__)
+
+
+def _network(settings: DetectorSettings) -> GroundingDino:
+    """G-DINO-3D's weights hold the detector that they were trained with, which may have been fine-tuned."""
+    folder, path = model_folder(settings.detector, ["grounding-dino"]), weights_path(settings.weights)
+    is_3d = settings.lifter == "lift" and stored_kind(settings.weights) == "gdino3d"
+    if not is_3d or (options := stored_options(path)).detector != settings.detector:
+        return GroundingDino(folder)
+    whole = GroundingDino3d(folder, options.head_width)
+    whole.load(path)
+    return whole.detector
 
 
 class GroundingDinoDetector:
@@ -35,7 +48,7 @@ class GroundingDinoDetector:
                     "Grounding DINO fuses text and image in every layer, and runs only on torch in fp32"
                 )
         self._device = torch_device(settings)
-        self._network = GroundingDino(model_folder(settings.detector, ["grounding-dino"])).to(self._device)
+        self._network = _network(settings).to(self._device)
         self.folder = network_specs(settings.detector)[0].home(settings.cache_dir) / self.backend
         self.layout = Layout(self._network.longest_side, 1, self._network.context)
         self.warnings = []

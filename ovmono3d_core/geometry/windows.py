@@ -39,6 +39,10 @@ class Windows(NamedTuple):
         # A thin object is stretched half way to a square: more pixels for it, and still some surroundings.
         return cls(frames, _MARGIN * np.sqrt(halves * halves.max(axis=1, keepdims=True)))
 
+    def box_shares(self) -> np.ndarray:
+        """Nx2: how much of each window's width and height its box takes."""
+        return (self.halves / self.halves.max(axis=1, keepdims=True)) / _MARGIN
+
     def rays(self, steps: np.ndarray) -> np.ndarray:
         """NxSxSx3, at depth 1 in their window, through a grid of S steps from -1 to 1."""
         across = (steps * self.halves[:, :1])[:, None, :, None] * self.frames[:, None, None, 0]
@@ -66,14 +70,14 @@ class Windows(NamedTuple):
             [firsts, controls.max(axis=(2, 3)).astype(int).clip(0, last) + 2, levels[:, None]]
         )
         positions = np.linspace(0, _CONTROLS - 1, side, dtype=np.float32)
-        spread = (1 - np.abs(np.arange(_CONTROLS, dtype=np.float32)[:, None] - positions)).clip(min=0)
-        columns = spread.T @ (controls - firsts[..., None, None]).astype(np.float32)
+        weights = (1 - np.abs(np.arange(_CONTROLS, dtype=np.float32)[:, None] - positions)).clip(min=0)
+        columns = weights.T @ (controls - firsts[..., None, None]).astype(np.float32)
         crops = np.empty((len(levels), side, side, 3), np.uint8)
         for crop, points, (left, top, right, bottom, level) in zip(
             crops, columns, regions.tolist(), strict=True
         ):
             source = pyramid[level][top:bottom, left:right]
-            cv2.remap(source, *(points @ spread), cv2.INTER_LINEAR, crop, borderValue=OUTSIDE)
+            cv2.remap(source, *(points @ weights), cv2.INTER_LINEAR, crop, borderValue=OUTSIDE)
         return crops
 
     def geometry(self, camera: Camera) -> np.ndarray:

@@ -11,14 +11,15 @@ from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.lift.fusion.guesses import fuse, placed_together
+from ovmono3d_core.lift.fusion.front import facing_front
+from ovmono3d_core.lift.fusion.guesses import fuse, placed_together, widened
 from ovmono3d_core.lift.fusion.noise import fitted_noise
 from ovmono3d_core.lift.head import network_inputs
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 from ovmono3d_core.networks.crop_design import Estimates, read_design, weights_path
 from ovmono3d_core.settings import DetectorSettings
 
-_GRAPH_FORMAT = 2
+_GRAPH_FORMAT = 3
 _LEAST_OVERLAP = 0.2  # an outline that shares less with its 2D box does not replace it
 _RANKING_SHARE = 0.15  # of a score: enough to order the sure boxes, and too little to spoil calibration
 _WELL_PLACED = 0.4  # the centre's standard deviation over the cuboid's diagonal
@@ -49,16 +50,22 @@ class LearnedLifter:
 
 
 def detections_from(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) -> Detections:
-    cuboids = fuse(seen, windows, estimates, fitted_noise())
-    scores = seen.scores * (1 - _RANKING_SHARE * (1 - _quality(estimates, cuboids)))
-    cuboids = placed_together(cuboids, seen, fitted_noise())
+    noise = fitted_noise()
+    cuboids = fuse(seen, windows, estimates, noise)
+    scores = seen.scores * (1 - _RANKING_SHARE * (1 - _quality(seen, estimates, widened(cuboids, noise))))
+    cuboids = widened(placed_together(cuboids, seen), noise)
+    cuboids = facing_front(cuboids, seen, windows, estimates.fronts)
     boxes, _ = outlines(seen.camera, corners(*cuboids[:3]))
     agree = box_iou(boxes[:, None], seen.boxes[:, None])[:, 0] > _LEAST_OVERLAP
     return Detections(seen.labels, scores, np.where(agree, boxes, seen.boxes), *cuboids, seen.boxes)
 
 
-def _quality(estimates: Estimates[np.ndarray], cuboids: Cuboids) -> np.ndarray:
+def _quality(seen: LiftInput, estimates: Estimates[np.ndarray], cuboids: Cuboids) -> np.ndarray:
     """Near 1 for a box that frames one whole object, whose position is sure for its size."""
     whole = (1 + np.tanh(estimates.framing / 2)) / 2
+    if (
+        seen.camera.up is None and seen.depth is None
+    ):  # no position is sure, so all would be marked down alike
+        return whole
     variances = np.trace(cuboids.covariances, axis1=1, axis2=2) / (cuboids.sizes**2).sum(axis=1)
     return whole / (1 + variances / _WELL_PLACED**2)

@@ -1,6 +1,6 @@
 """What every lifter is given and gives back."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,7 +20,6 @@ class LiftInput(NamedTuple):
     boxes: np.ndarray  # Nx4, around what is visible
     priors: SizePrior
     fixed_camera: bool = False  # on a pole over a road
-    foreign: bool = False
 
 
 class Cuboids(NamedTuple):
@@ -40,15 +39,3 @@ class Lifter(Protocol):
 
     def __call__(self, seen: LiftInput) -> Detections:
         """One detection for each box, in their order. Its score and `boxes2d` may be revised."""
-
-
-def open_lifter(*arguments: Any) -> Any:
-    from ovmono3d_core.lift import registry
-
-    return registry.open_lifter(*arguments)
-
-
-def recipes(settings: Any) -> Any:
-    from ovmono3d_core.lift import registry
-
-    return registry.network_specs(settings)

@@ -27,10 +27,14 @@ class PriorLifter:
         self.warnings: list[str] = []
 
     def __call__(self, seen: LiftInput) -> Detections:
-        return Detections(seen.labels, seen.scores, seen.boxes, *lift_with_priors(seen))
+        cuboids = lift_with_priors(seen)
+        if seen.depth is None:
+            cuboids = on_shared_planes(cuboids, seen)
+        return Detections(seen.labels, seen.scores, seen.boxes, *cuboids)
 
 
 def lift_with_priors(seen: LiftInput) -> Cuboids:
+    """A cuboid for each box by itself."""
     camera, boxes, priors = seen.camera, seen.boxes, seen.priors
     up = UPRIGHT if camera.up is None else camera.up
     rotations = upright_rotations(up, _YAWS)
@@ -48,15 +52,13 @@ def lift_with_priors(seen: LiftInput) -> Cuboids:
     about_up = np.outer(up, up)
     tilt = _KNOWN_TILT_VARIANCE if camera.pitch_known else _UNKNOWN_TILT_VARIANCE
     tilts = tilt + (1 - priors.upright) * _HALF_TURN_VARIANCE
-    cuboids = Cuboids(
+    return Cuboids(
         solution.centers,
         solution.sizes,
         rotations[solution.rotation_indices],
         _COVARIANCE_FACTOR * solution.covariances + center_variances[:, None, None] * np.eye(3),
         _HALF_TURN_VARIANCE * about_up + tilts[:, None, None] * (np.eye(3) - about_up),
     )
-    needs_pitch = camera.ground is not None and not camera.pitch_known and seen.depth is None
-    return on_shared_planes(cuboids, seen) if needs_pitch else cuboids
 
 
 def _start(outline: Outline, outline_cue: OutlineCue, log_sizes: np.ndarray) -> np.ndarray:

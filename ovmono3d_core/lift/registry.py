@@ -6,7 +6,7 @@ from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.lift.learned import LearnedLifter
 from ovmono3d_core.lift.lifter import Lifter
 from ovmono3d_core.lift.prior import PriorLifter
-from ovmono3d_core.networks.crop_design import MODEL, stored_model, weights_path
+from ovmono3d_core.networks.crop_design import MODEL, stored_kind
 from ovmono3d_core.settings import DetectorSettings
 
 if TYPE_CHECKING:
@@ -19,17 +19,21 @@ def open_lifter(settings: DetectorSettings, backend: str) -> Lifter:
         from ovmono3d_core.lift.geo import GeoLifter
 
         return GeoLifter(settings)
+    if settings.lifter == "lift" and stored_kind(settings.weights) == "gdino3d":
+        from ovmono3d_core.lift.grounding_dino import GroundingDinoLifter
+
+        return GroundingDinoLifter(settings)
     return PriorLifter() if settings.lifter == "prior" else _network_lifter(settings)(settings, backend)
 
 
 def network_specs(settings: DetectorSettings) -> list[NetworkSpec]:
     """The networks that the lifter exports."""
-    return [_network_lifter(settings).recipe(settings)] if settings.lifter == "lift" else []
+    exports = settings.lifter == "lift" and stored_kind(settings.weights) != "gdino3d"
+    return [_network_lifter(settings).recipe(settings)] if exports else []
 
 
 def _network_lifter(settings: DetectorSettings) -> "type[LearnedLifter | PaperLifter]":
-    path = weights_path(settings.weights)
-    if path.suffix == ".safetensors" and stored_model(path).get("model") == MODEL:
+    if stored_kind(settings.weights) == MODEL:
         return LearnedLifter
     from ovmono3d_core.lift.paper import PaperLifter
 

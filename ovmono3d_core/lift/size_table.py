@@ -34,6 +34,7 @@ class SizePrior(NamedTuple):
     on_ground: np.ndarray  # probability
     upright: np.ndarray  # probability
     oddness: np.ndarray = np.zeros(())  # in log size: how far a given one is past one standard deviation
+    front: np.ndarray = np.zeros(())  # probability that it has one
 
     def rows(self, index: object) -> "SizePrior":
         return SizePrior(*(column[index] for column in self))  # type: ignore[call-overload]
@@ -52,8 +53,19 @@ def read_table() -> tuple[list[str], SizePrior]:
         for spelling in filter(None, [name, *aliases.split("|")]):
             names.append(spelling)
             numbers.append(values)
-    columns = np.column_stack([np.array(numbers, dtype=float), np.zeros(len(names))])
+    columns = np.insert(np.array(numbers, dtype=float), -1, 0, axis=1)  # a usual size has no oddness
     return names, SizePrior(np.log(columns[:, :3]), *columns[:, 3:].T)
+
+
+def has_front(labels: Sequence[str]) -> np.ndarray:
+    """For each label, whether it is listed as having a front."""
+    return np.array([label in _fronted() for label in labels], dtype=bool)
+
+
+@cache
+def _fronted() -> set[str]:
+    names, table = read_table()
+    return {name for name, front in zip(names, table.front, strict=True) if front}
 
 
 class SizeTable:

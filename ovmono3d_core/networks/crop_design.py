@@ -38,11 +38,10 @@ class Estimates(NamedTuple, Generic[ArrayT]):
     states: ArrayT  # NxKx6, as the solver's
     whitenings: ArrayT  # NxKx6x6: errors to standard deviations. Only the distance's row involves it
     rotations: ArrayT  # NxKx3x3
-    log_spreads: ArrayT  # NxKx2: of the rotation, and of the corners over the cuboid's diagonal
+    log_stds: ArrayT  # NxKx2: of the rotation, and of the corners over the cuboid's diagonal
     framing: ArrayT  # N: the logit of the box being one whole object
-    cube_depths: (
-        ArrayT  # Nx2: the log distance that the cells vote for, and the log of its standard deviation
-    )
+    cube_depths: ArrayT  # Nx2: the log distance that the cells vote for, and its log standard deviation
+    fronts: ArrayT  # Nx2: towards the front, as level forward and left. Its length says how surely
 
 
 def stored_model(path: Path) -> dict[str, str]:
@@ -55,6 +54,12 @@ def stored_model(path: Path) -> dict[str, str]:
     if metadata.get("format") != FORMAT:
         raise InputError(f"{path} is not a weights file of format {FORMAT} from `ovmono3d train`")
     return metadata
+
+
+def stored_kind(weights: str) -> str | None:
+    """Which task wrote the file that the `weights` setting names. None for any other kind of file."""
+    path = weights_path(weights)
+    return stored_model(path).get("model") if path.suffix == ".safetensors" else None
 
 
 def read_design(path: Path) -> Design:

@@ -15,10 +15,26 @@ from ovmono3d_core.networks.cube_head import rotation_from_6d
 
 # A cuboid looks the same after a quarter turn, so three yaws cover the upright. The last is for the rest.
 _YAWS = torch.tensor([-30.0, 0.0, 30.0, 0.0]).deg2rad()
-_GUESS = (1, 2, 3, 6, 36, 6, 2)  # logit, centre, spans, spreads, their couplings, rotation, `log_spreads`
+_GUESS = (1, 2, 3, 6, 36, 6, 2)  # logit, centre, spans, stds, their couplings, rotation, `log_stds`
 _CONDITIONING_ORDER = torch.tensor([0, 1, 5, 2, 3, 4])  # the distance comes last, so that it can be dropped
 _HIDDEN, _CELL_WIDTH, _PER_CELL = 512, 96, 16
-_LEAST_SPREAD = 0.01
+_LEAST_STD = 0.01
+
+
+class FrontHead(nn.Module):
+    """Tokens to `Estimates.fronts`. Until it is trained, it says that nothing is known."""
+
+    def __init__(self, width: int, tokens: int) -> None:
+        super().__init__()
+        self.squeeze, self.dropout = nn.Linear(width, _PER_CELL), nn.Dropout(0.2)
+        self.hidden, self.out = nn.Linear(tokens * _PER_CELL, 64), nn.Linear(64, 2)
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.out.bias)
+        self.requires_grad_(False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        squeezed = self.dropout(functional.gelu(self.squeeze(tokens)))
+        return self.out(functional.gelu(self.hidden(squeezed.flatten(1))))
 
 
 class CropLift(nn.Module):
@@ -42,6 +58,7 @@ class CropLift(nn.Module):
         for layer in (self.guesses, self.overall, self.cube):
             nn.init.normal_(layer.weight, std=0.001)
             nn.init.zeros_(layer.bias)
+        self.front = FrontHead(width, design.cells**2 + 1)
 
         cos, sin, zero = _YAWS.cos(), _YAWS.sin(), torch.zeros(len(_YAWS))
         turns = torch.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], dim=1)
@@ -64,7 +81,7 @@ class CropLift(nn.Module):
     def estimate(
         self, tokens: Tensor, geometry: Tensor, log_depth_units: Tensor
     ) -> tuple[Estimates[Tensor], Tensor]:
-        """Also for each cell: its log surface depth, the centre's offset from it, and their log spreads."""
+        """Also for each cell: its log surface depth, the centre's offset from it, and their log stds."""
         halves = geometry[:, 3:]
         log_halves = halves.log()
         with torch.autocast(tokens.device.type, enabled=False):
@@ -81,28 +98,29 @@ class CropLift(nn.Module):
             placed = self.mix(seen + self.place(torch.cat([2 * geometry, log_halves / 2 + 1], dim=1)))
             log_metres, log_height, framing = self.overall(appearance).unbind(1)
             raw = self.guesses(torch.cat([appearance, placed], dim=1)).unflatten(1, (len(_YAWS), -1))
-            logits, centers, spans, spreads, couplings, poses, log_spreads = raw.split(_GUESS, dim=2)
+            logits, centers, spans, stds, couplings, poses, log_stds = raw.split(_GUESS, dim=2)
 
             log_extent = log_halves.mean(dim=1)[:, None, None] + math.log(2)
             log_distances = (log_metres[:, None, None] - log_extent).expand_as(logits)
             states = torch.cat([centers * halves[:, None], log_distances, spans + log_extent - 0.5], dim=2)
             units = torch.cat([halves, torch.ones_like(geometry[:, :4])], dim=1)[:, None]
-            spreads = units * (0.3 * spreads.clamp(max=4).exp() + _LEAST_SPREAD)
-            whitenings = (couplings.unflatten(2, (6, 6)) * self.coupled + self.identity) / spreads[:, :, None]
+            stds = units * (0.3 * stds.clamp(max=4).exp() + _LEAST_STD)
+            whitenings = (couplings.unflatten(2, (6, 6)) * self.coupled + self.identity) / stds[:, :, None]
             poses = rotation_from_6d((poses + self.unturned).flatten(0, 1)).reshape(-1, len(_YAWS), 3, 3)
             rotations = _level_axes(geometry[:, 1], geometry[:, 2])[:, None] @ self.turns @ poses
 
-            surfaces, offsets, *cell_spreads = self.cube(patches).unbind(2)
+            surfaces, offsets, *cell_stds = self.cube(patches).unbind(2)
             surfaces = surfaces + log_height[:, None] + log_depth_units
             offsets = offsets * log_extent[:, 0].exp()
-            near, across = (0.3 * spread.clamp(max=4).exp() + _LEAST_SPREAD for spread in cell_spreads)
+            near, across = (0.3 * std.clamp(max=4).exp() + _LEAST_STD for std in cell_stds)
             across = across * log_extent[:, 0].exp()
             precisions = 1 / (near**2 + across**2)
             vote = (precisions * (surfaces + offsets)).sum(dim=1) / precisions.sum(dim=1)
             # The cells' errors are nearly one error, so more of them are no surer.
             cube_depths = torch.stack([vote, -0.5 * precisions.mean(dim=1).log()], dim=1)
+            fronts = self.front(tokens)
         estimates = Estimates(
-            logits[..., 0], states, whitenings, rotations, log_spreads - 1, framing, cube_depths
+            logits[..., 0], states, whitenings, rotations, log_stds - 1, framing, cube_depths, fronts
         )
         return estimates, torch.stack([surfaces, offsets, near.log(), across.log()], dim=2)
 
@@ -115,7 +133,8 @@ class CropLift(nn.Module):
         save_file(tensors, path, {"format": FORMAT, "model": MODEL, "design": self.design.model_dump_json()})
 
     def load(self, path: Path) -> None:
-        stored, own = load_file(path), self.trained()
+        own = self.trained()
+        stored = {name: own[name] for name in own if name.startswith("front.")} | load_file(path)  # optional
         if {name: value.shape for name, value in stored.items()} != {n: v.shape for n, v in own.items()}:
             raise InputError(f"the weights in {path} do not fit a model of {self.design}")
         self.load_state_dict(stored, strict=False)

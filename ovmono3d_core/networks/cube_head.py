@@ -75,7 +75,7 @@ def decode(outputs: Tensor, boxes: Tensor, intrinsics: Tensor) -> tuple[Cubes, T
 
     `boxes` (Nx4) and `intrinsics` (Nx4: fx, fy, cx, cy) are in the pixels of the network's input.
     """
-    offsets, depths, log_sizes, pose, log_spreads = outputs.float().split([2, 1, 3, 6, 1], dim=1)
+    offsets, depths, log_sizes, pose, log_stds = outputs.float().split([2, 1, 3, 6, 1], dim=1)
     pixels = (boxes[:, :2] + boxes[:, 2:]) / 2 + (boxes[:, 2:] - boxes[:, :2]) * offsets
     rays = torch.cat([(pixels - intrinsics[:, 2:]) / intrinsics[:, :2], torch.ones_like(depths)], dim=1)
     # The head speaks Omni3D: sizes are width, height, length, and axes are length, down, width.
@@ -83,4 +83,4 @@ def decode(outputs: Tensor, boxes: Tensor, intrinsics: Tensor) -> tuple[Cubes, T
     along, down, across = from_allocentric(rotation_from_6d(pose), rays).unbind(2)
     rotations = torch.stack([along, across, -down], dim=2)
     cubes = Cubes(rays, depths[:, 0] * intrinsics[:, 1] / VIRTUAL_FOCAL, sizes, rotations)
-    return cubes, log_spreads[:, 0].clamp(min=0.01)
+    return cubes, log_stds[:, 0].clamp(min=0.01)

@@ -25,7 +25,7 @@ class _Block(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         parts = self.qkv(self.norm1(tokens)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
         query, key, value = parts.chunk(3, dim=1)
-        if torch.jit.is_tracing():  # some TensorRT versions miscompile the exported fused operator
+        if torch.onnx.is_in_onnx_export():  # some TensorRT versions miscompile the exported fused operator
             mixed = (query * self.sharpness @ key.transpose(2, 3)).softmax(-1) @ value
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value)
@@ -127,6 +127,6 @@ class PaperLift(nn.Module):
         return decode(self.head(pooled.flatten(0, 1)), boxes, intrinsics)
 
     def forward(self, pixels: Tensor, boxes: Tensor, intrinsics: Tensor) -> tuple[Tensor, ...]:
-        """The fields of `Cubes`, then the log spreads."""
-        cubes, log_spreads = self.lift(self.backbone(pixels), boxes, intrinsics)
-        return (*cubes, log_spreads)
+        """The fields of `Cubes`, then the log stds."""
+        cubes, log_stds = self.lift(self.backbone(pixels), boxes, intrinsics)
+        return (*cubes, log_stds)

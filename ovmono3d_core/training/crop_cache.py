@@ -11,7 +11,7 @@ import torch
 from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.networks.crop_lift import CropLift
 
-_FORMAT = 1
+_FORMAT = 2
 Example = dict[str, np.ndarray]
 
 

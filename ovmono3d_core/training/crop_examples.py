@@ -8,8 +8,9 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_iou
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.geometry.windows import OUTSIDE, Windows
 from ovmono3d_core.lift.head import network_inputs
+from ovmono3d_core.lift.size_table import has_front
 from ovmono3d_core.networks.crop_design import Design
 
 TRUTH, WEIGHT, DETECTED = range(4, 7)  # the columns of `candidates`, after the box
@@ -17,6 +18,7 @@ _FEWEST_CROPS, _MOST_CROPS = 10, 24
 _DETECTED_SHARE = 0.6
 _SMALLEST_SIDE, _DETAILED_SIDE = 5, 60  # pixels; smaller things are many, and teach less
 _SAME_OBJECT, _WELL_FRAMED = 0.3, 0.6  # overlaps with the cuboid's outline
+_HIDDEN_EDGES = (0.2, 0.08, 0.2, 0.52)  # how often it is the left, top, right or bottom that is out of view
 _NOISE = np.random.default_rng(0).normal(128, 16, (509, 509, 3)).astype(np.uint8)
 
 
@@ -29,6 +31,9 @@ def candidates(truths: Detections, clear: np.ndarray, detected: np.ndarray) -> n
     rows = np.flatnonzero(clear)
     ones = np.ones(len(rows))
     outlines = np.column_stack([truths.boxes2d[rows], rows, ones, 0 * ones])
+    # Where the labels say what is visible, that stands in for a detector's box.
+    visible = np.column_stack([truths.tight_boxes2d[rows], rows, 1.5 * ones, ones])
+    outlines = np.concatenate([outlines, visible[(visible[:, :4] != outlines[:, :4]).any(axis=1)]])
     if not len(detected):
         return outlines
     labels = np.array(truths.labels)
@@ -54,8 +59,12 @@ def example(
     choices: np.ndarray,
     design: Design,
     rng: np.random.Generator,
+    hidden_share: float = 0.0,
 ) -> dict[str, np.ndarray]:
-    """Crops around some of `choices` (from `candidates`), with their truths in each window's frame."""
+    """Crops around some of `choices` (from `candidates`), with their truths in each window's frame.
+
+    In `hidden_share` of them, part of the object is behind something or past the picture's border.
+    """
     if len(choices):
         count = np.clip(2 * np.count_nonzero(choices[:, DETECTED] == 0), _FEWEST_CROPS, _MOST_CROPS)
         weights = choices[:, WEIGHT] * np.minimum(
@@ -63,13 +72,14 @@ def example(
         )
         choices = choices[rng.choice(len(choices), count, p=weights / weights.sum())]
     boxes = _jittered(choices, rng)
-    overlaps = box_iou(boxes, truths.boxes2d)
+    overlaps = np.maximum(box_iou(boxes, truths.boxes2d), box_iou(boxes, truths.tight_boxes2d))
     # A box that has moved may frame a neighbour.
     rows = (overlaps + 0.2 * (choices[:, TRUTH, None] == np.arange(len(truths)))).argmax(axis=1)
     rgb, seen_by, boxes, left = _reframed(rgb, camera, boxes, rng)
     kept = (left > 0.25) & ((boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= _SMALLEST_SIDE)
     boxes, rows, overlaps = boxes[kept], rows[kept], overlaps[kept, rows[kept]]
 
+    boxes, edges = _shortened(boxes, hidden_share, rng)
     windows = Windows.around(seen_by, boxes)
     mirrors = rng.choice([-1.0, 1.0], len(rows))[:, None]
     windows.frames[:, 0] *= mirrors
@@ -83,10 +93,12 @@ def example(
         "sizes": truths.sizes[rows],
         "rotations": rotations,
         "ups": rotations[:, :, 2] if camera.up is None else windows.frames @ camera.up,
+        "fronted": has_front(truths.labels)[rows],
         "matched": ahead & (overlaps > _SAME_OBJECT),
         "framing": np.interp(overlaps, (_SAME_OBJECT - 0.05, _WELL_FRAMED), (0, 1)),
     }
     inputs = network_inputs(_relit(rgb, rng), seen_by, windows, design)
+    _cover(inputs["crops"], windows, np.where((mirrors[:, 0] < 0) & (edges % 2 == 0), 2 - edges, edges), rng)
     return inputs | {name: values.astype(np.float32) for name, values in targets.items()}
 
 
@@ -97,8 +109,31 @@ def _jittered(choices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     inwards = np.abs(rng.normal(0, 0.06, (count, 4))) + rng.normal(0, 0.03, (count, 4))
     inwards += (rng.random((count, 4)) < 0.05) * rng.uniform(0, 0.3, (count, 4))
     inwards += (rng.random((count, 1)) < 0.12) * rng.normal(0.05, 0.35, (count, 4))  # parts, and groups
-    inwards = (loosened * inwards + rng.normal(0, 0.025, (count, 4))).clip(max=0.4)
+    inwards = (loosened * inwards + 0.025 * rng.standard_t(4, (count, 4))).clip(-1, 0.4)
     return boxes + inwards * [1, 1, -1, -1] * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+
+
+def _shortened(boxes: np.ndarray, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes, with one edge of some moved well inwards. Also which edge that is, or -1."""
+    sides = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    chosen = (rng.random(len(boxes)) < share) & (sides.min(axis=1) > 4 * _SMALLEST_SIDE)
+    edges = np.where(chosen, rng.choice(4, len(boxes), p=_HIDDEN_EDGES), -1)
+    lost = (edges[:, None] == np.arange(4)) * rng.uniform(0.25, 0.75, (len(boxes), 1))
+    return boxes + lost * sides * [1, 1, -1, -1], edges
+
+
+def _cover(crops: np.ndarray, windows: Windows, edges: np.ndarray, rng: np.random.Generator) -> None:
+    """Paints over what lies past each box's edge: as the border, a plain surface, or another crop."""
+    side = crops.shape[1]
+    steps, reaches = (2 * np.arange(side) + 1) / side - 1, windows.box_shares()
+    for row in np.flatnonzero(edges >= 0):
+        is_end, axis = divmod(edges[row], 2)
+        past = (steps if is_end else -steps) + rng.normal(0, 0.08) * steps[:, None] > reaches[row, axis]
+        kind = rng.random()
+        cover = OUTSIDE if kind < 0.45 else rng.uniform(20, 235) * rng.uniform(0.7, 1, 3)
+        if kind > 0.65:
+            cover = crops[rng.integers(len(crops))].transpose(1, 0, 2)
+        crops[row] = np.where((past.T if axis else past)[..., None], cover, crops[row])
 
 
 def _reframed(
@@ -136,4 +171,7 @@ def _relit(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rgb = cv2.addWeighted(
             rgb, 1, noise[top : top + height, left : left + width], strength, -128 * strength
         )
+    if rng.random() < 0.15:
+        _, encoded = cv2.imencode(".jpg", rgb, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(15, 60))])
+        rgb = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
     return rgb

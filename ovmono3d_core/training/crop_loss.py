@@ -8,25 +8,30 @@ from torch.nn import functional
 
 from ovmono3d_core.networks.crop_lift import CropLift
 from ovmono3d_core.networks.cube_head import Cubes
+from ovmono3d_core.training.crop_styles import restyled
 from ovmono3d_core.training.loss import cube_loss
 
 _UPRIGHT_COSINE = 0.978  # 12 degrees
 _YAW_SHARING = 0.2  # radians: a truth between two guesses trains both
 _FREEDOM = 5.0  # of Student's t: hidden parts and loose labels give heavy tails
-_CORNER_WEIGHT, _CELL_WEIGHT = 1.0, 0.3
+_CORNER_WEIGHT, _CELL_WEIGHT, _FRONT_WEIGHT = 1.0, 0.3, 2.0
+_SUREST_FRONT = 12.0
 
 
 class CropLosses(nn.Module):
-    def __init__(self, network: CropLift) -> None:
+    def __init__(self, network: CropLift, restyle: bool = False, fronts: bool = False) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._restyle, self._fronts = network, restyle, fronts
+        network.front.requires_grad_(fronts)
         axes = [torch.eye(3)[:, order] for order in permutations(range(3))]
         turns = [axis * torch.tensor(signs) for axis in axes for signs in product((1, -1), repeat=3)]
         self.register_buffer("symmetries", torch.stack([t for t in turns if t.det() > 0]), persistent=False)
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         geometry = batch["geometry"]
-        tokens = batch["tokens"] if "tokens" in batch else self.network.tokens(batch["crops"], geometry)
+        if (tokens := batch.get("tokens")) is None:
+            crops = restyled(batch["crops"]) if self._restyle and self.training else batch["crops"]
+            tokens = self.network.tokens(crops, geometry)
         estimates, cells = self.network.estimate(tokens, geometry, batch["log_depth_units"])
         with torch.autocast(cells.device.type, enabled=False):
             centers, matched = batch["centers"], batch["matched"]
@@ -46,13 +51,15 @@ class CropLosses(nn.Module):
                 "guess": -estimates.logits.log_softmax(1),
                 "shape": shape / 2,
                 "distance": _student(errors[..., 2], 1) - log_precisions[..., 2],
-                "rotation": _laplace(angles, estimates.log_spreads[..., 0]),
+                "rotation": _laplace(angles, estimates.log_stds[..., 0]),
                 "corners": _CORNER_WEIGHT * _corner_loss(estimates, states, rotations),
             }
             losses = {name: (values * weights).sum(1) for name, values in per_guess.items()}
             # Normalized depth needs the pitch, and has no meaning straight down.
             pitched = batch["geometry"][:, 0] * (batch["geometry"][:, 2] > 0.3)
             losses["cube depth"] = pitched * _cube_depth_loss(batch, cells, estimates.cube_depths)
+            if self._fronts:
+                losses["front"] = _FRONT_WEIGHT * batch["fronted"] * _front_loss(batch, estimates.fronts)
             framing = functional.binary_cross_entropy_with_logits(estimates.framing, batch["framing"])
             return {name: _mean(values, matched) for name, values in losses.items()} | {"framing": framing}
 
@@ -75,7 +82,7 @@ class CropLosses(nn.Module):
 
 def _corner_loss(estimates: tuple, states: Tensor, rotations: Tensor) -> Tensor:
     """At the true distance and a diagonal of 1, so that a mug counts as much as a bus."""
-    _, guessed, _, guessed_rotations, log_spreads, *_ = estimates
+    _, guessed, _, guessed_rotations, log_stds, *_ = estimates
     guessed, states = guessed.flatten(0, 1), states.flatten(0, 1)
     depths = 1 / states[:, 3:].exp().norm(dim=1)
 
@@ -84,9 +91,18 @@ def _corner_loss(estimates: tuple, states: Tensor, rotations: Tensor) -> Tensor:
         return Cubes(rays, depths, state[:, 3:].clamp(max=3).exp() * depths[:, None], turned.flatten(0, 1))
 
     losses = cube_loss(
-        cubes(guessed, guessed_rotations), cubes(states, rotations), log_spreads[..., 1].flatten()
+        cubes(guessed, guessed_rotations), cubes(states, rotations), log_stds[..., 1].flatten()
     )
     return losses.reshape(rotations.shape[:2])
+
+
+def _front_loss(batch: dict[str, Tensor], fronts: Tensor) -> Tensor:
+    """Von Mises's likelihood of the truth's x axis, as level forward and left."""
+    up, along = batch["ups"], batch["rotations"][:, :, 0]
+    truths = torch.stack([along[:, 1] * up[:, 2] - along[:, 2] * up[:, 1], -along[:, 0]], dim=1)
+    lengths = (fronts.square().sum(dim=1) + 1e-6).sqrt()
+    sureness = lengths.clamp(max=_SUREST_FRONT)  # the side matters, and the other losses see to the angle
+    return torch.special.i0e(sureness).log() + sureness * (1 - (fronts * truths).sum(dim=1) / lengths)
 
 
 def surface_depths(halves: Tensor, cells: int, centers: Tensor, sizes: Tensor, rotations: Tensor) -> Tensor:
@@ -117,8 +133,8 @@ def _student(squared: Tensor, dimensions: int) -> Tensor:
     return (_FREEDOM + dimensions) / 2 * torch.log1p(squared.clamp(min=0) / _FREEDOM)
 
 
-def _laplace(errors: Tensor, log_spreads: Tensor) -> Tensor:
-    return 2**0.5 * errors.abs() * (-log_spreads).exp() + log_spreads
+def _laplace(errors: Tensor, log_stds: Tensor) -> Tensor:
+    return 2**0.5 * errors.abs() * (-log_stds).exp() + log_stds
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:

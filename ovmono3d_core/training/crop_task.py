@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -37,6 +38,14 @@ class CropOptions(Design):
         description="It is run on this many frames of each source. The rest use their labels' boxes.",
     )
     dropout: float = Field(0.1, ge=0, lt=1, description="In the head.")
+    hidden_share: float = Field(
+        0.0, ge=0, le=1, description="Of crops, in which part of the object is hidden."
+    )
+    restyle: bool = Field(False, description="Vary each crop's texture and light. Not with cached_views.")
+    fronts: bool | Literal["only"] = Field(
+        False,
+        description="Learn front from back; the labels' x axes must point forwards. only: and nothing else.",
+    )
     cached_views: int | tuple[int, ...] = Field(
         0,
         description="Freeze the backbone, and train the head on this many cached examples of each frame: "
@@ -47,7 +56,9 @@ class CropOptions(Design):
 def _fine_tuning_options(start: Design, options: dict) -> dict:
     """Fine-tuned weights are bound by the terms of both the new data and the starting weights."""
     terms = options.get("terms") or "They were fine-tuned, so the terms of that data apply."
-    inherited = f' So do those of the starting weights: "{start.terms}"' if start.terms else ""
+    inherited = (
+        f' So do those of the starting weights: "{start.terms}"' if start.terms not in ("", terms) else ""
+    )
     return dict(start) | options | {"terms": f"{terms}{inherited}"}
 
 
@@ -63,7 +74,9 @@ class CropTask:
         self._network = CropLift(folder, self._design, options.dropout)
         if start:
             self._network.load(start)
-        self.model, self._device = CropLosses(self._network), device
+        if options.fronts == "only":
+            self._network.requires_grad_(False)
+        self.model, self._device = CropLosses(self._network, options.restyle, bool(options.fronts)), device
 
         self._labelled = [[with_cuboids(frame) for frame in source] for source in frames]
         self._counts = [
@@ -84,7 +97,8 @@ class CropTask:
         for source, (rows, count) in enumerate(zip(self._labelled, counts, strict=True)):
             self._cached.append([])
             for index, (frame, truths, _) in enumerate(tqdm(rows, "features", disable=None, leave=False)):
-                identity = self._boxes.path(frame, truths).name, index < self._options.detected_frames
+                is_detected = index < self._options.detected_frames
+                identity = self._boxes.path(frame, truths).name, is_detected, self._options.hidden_share
                 make = partial(self._fresh_example, source, index)
                 self._cached[-1].append([tokens.obtain(repr((identity, n)), make) for n in range(count)])
 
@@ -100,7 +114,9 @@ class CropTask:
         choices = candidates(truths, clear, detected)
         counts = np.array([self._counts[source][label] for label in truths.labels])
         choices[:, WEIGHT] *= np.maximum(counts, _FEW)[choices[:, TRUTH].astype(int)] ** -_BALANCE
-        return example(frame.load_rgb(), frame.camera, truths, choices, self._design, rng)
+        return example(
+            frame.load_rgb(), frame.camera, truths, choices, self._design, rng, self._options.hidden_share
+        )
 
     def save(self, path: Path) -> None:
         self._network.save(path)
@@ -117,7 +133,7 @@ class CropTask:
             distances = (truths.centers * windows.frames[:, 2]).sum(axis=1)
             voted = np.exp(estimates.cube_depths[:, 0])
             errors.extend(np.abs(voted[distances > 0] / distances[distances > 0] - 1))
-            scores = 1 / (1 + np.exp(estimates.log_spreads[:, :, 1].min(axis=1)))
+            scores = 1 / (1 + np.exp(estimates.log_stds[:, :, 1].min(axis=1)))
             cuboids = head_alone(estimates, windows)
             return Detections.without_covariance(truths.labels, scores, truths.boxes2d, *cuboids)
 

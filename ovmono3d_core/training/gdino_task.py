@@ -1,12 +1,11 @@
-"""G-DINO-3D, the paper's baseline: the cube head on the features of Grounding DINO's last decoder layer."""
+"""Training G-DINO-3D."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field
 from scipy.optimize import linear_sum_assignment
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.loss.loss_for_object_detection import generalized_box_iou
 
 from ovmono3d_core.detections import Detections
@@ -15,10 +14,10 @@ from ovmono3d_core.io.datasets import Dataset, Frame
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.lift.paper import as_detections
 from ovmono3d_core.networks import paper_weights
-from ovmono3d_core.networks.cube_head import CubeHead, Cubes, decode
-from ovmono3d_core.networks.grounding_dino import Found, GroundingDino
+from ovmono3d_core.networks.cube_head import Cubes
+from ovmono3d_core.networks.grounding_dino import Found
+from ovmono3d_core.networks.grounding_dino_3d import GroundingDino3d, GroundingDinoOptions, in_fractions
 from ovmono3d_core.networks.paper_input import stored_settings
-from ovmono3d_core.settings import Settings
 from ovmono3d_core.training.loss import cube_loss
 from ovmono3d_core.training.recipe import TrainingRecipe
 from ovmono3d_core.training.scoring import score
@@ -28,43 +27,22 @@ _NAME_WEIGHT, _L1_WEIGHT, _GIOU_WEIGHT = 2.0, 5.0, 2.0  # as the DETR family wei
 _KEPT = 100
 
 
-class GroundingDinoOptions(Settings):
-    detector: str = Field("IDEA-Research/grounding-dino-base", description="A hub name or a folder.")
-    fine_tune: bool = Field(False, description="Train the detector too, with its 2D losses.")
-    head_width: int = Field(1024, ge=1, le=16384)
-    absent_names: int = Field(8, ge=0, description="Other categories that each training caption also names.")
-    mirror: bool = Field(True, description="Mirror half of the pictures.")
-
-
 def _focal(right: Tensor, share: float) -> Tensor:
     """The focal loss of giving the right answer this probability."""
     return -share * (1 - right) ** 2 * right.clamp(min=1e-8).log()
 
 
-class GroundingDino3d(nn.Module):
+class GroundingDinoLosses(GroundingDino3d):
     def __init__(self, options: GroundingDinoOptions, categories: list[str]) -> None:
-        super().__init__()
-        self.fine_tune, self.categories = options.fine_tune, categories
         folder = model_folder(options.detector, ["grounding-dino"], "options.detector")
-        self.detector = GroundingDino(folder).requires_grad_(options.fine_tune)
-        self.head = CubeHead(self.detector.width, options.head_width)
+        super().__init__(folder, options.head_width)
+        self.fine_tune, self.categories = options.fine_tune, categories
+        self.detector.requires_grad_(options.fine_tune)
 
-    def train(self, mode: bool = True) -> "GroundingDino3d":
+    def train(self, mode: bool = True) -> "GroundingDinoLosses":
         super().train(mode)
         self.detector.train(mode and self.fine_tune)  # a frozen one has no dropout
         return self
-
-    def find(self, pixels: Tensor, names: list[str]) -> Found:
-        """For one picture, with no batch axis. A long list of names takes several passes."""
-        passes = [self.detector(pixels[None], caption) for caption in self.detector.captions(names)]
-        boxes, scores, features = ([part[0].float() for part in parts] for parts in zip(*passes, strict=True))
-        return Found(torch.cat(boxes), torch.block_diag(*scores), torch.cat(features))
-
-    def lift(self, found: Found, queries: Tensor, intrinsics: Tensor, pixels: Tensor) -> tuple[Cubes, Tensor]:
-        """`intrinsics` is fx, fy, cx and cy as fractions of the picture's width and height."""
-        extent = intrinsics.new_tensor([pixels.shape[2], pixels.shape[1]] * 2)
-        boxes = found.boxes[queries].detach() * extent
-        return decode(self.head(found.features[queries]), boxes, intrinsics[None] * extent)
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """One picture at a time, since each has its own size and caption."""
@@ -76,9 +54,9 @@ class GroundingDino3d(nn.Module):
             pixels = pictures[number].reshape(3, heights[number], widths[number])
             found = self.find(pixels, [self.categories[name] for name in names.tolist()])
             queries, losses = self.match(found, batch["boxes"][rows[number]], batch["labels"][rows[number]])
-            cubes, log_spreads = self.lift(found, queries, batch["intrinsics"][number], pixels)
+            cubes, log_stds = self.lift(found, queries, batch["intrinsics"][number], pixels)
             truth = Cubes(*(part[rows[number]] for part in true_cubes(batch)))
-            losses["cube"] = cube_loss(cubes, truth, log_spreads).sum()
+            losses["cube"] = cube_loss(cubes, truth, log_stds).sum()
             totals = {name: totals.get(name, 0) + loss for name, loss in losses.items()}
         return {name: total / len(batch["boxes"]) for name, total in totals.items()}
 
@@ -99,12 +77,6 @@ class GroundingDino3d(nn.Module):
         return queries, losses | {"name": losses["name"] + _NAME_WEIGHT * absent.sum()}
 
 
-def _in_fractions(K: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    """The intrinsics as `lift` takes them, and what they were divided by."""
-    extent = np.array((frame.camera.width, frame.camera.height) * 2)
-    return (K[[0, 1, 0, 1], [0, 1, 2, 2]] / extent).astype(np.float32), extent
-
-
 class GroundingDinoTask:
     def __init__(
         self, recipe: TrainingRecipe, frames: list[list[Frame]], cache: Path, device: torch.device
@@ -113,11 +85,13 @@ class GroundingDinoTask:
             self._options = GroundingDinoOptions(**recipe.options)
         self._frames, self._device = frames, device
         labelled = (frame.truths.boxes for source in frames for frame in source if frame.truths)
-        self.model = GroundingDino3d(self._options, sorted({n for boxes in labelled for n in boxes.labels}))
+        self.model = GroundingDinoLosses(
+            self._options, sorted({n for boxes in labelled for n in boxes.labels})
+        )
         if recipe.init:
             path = Path(recipe.init).expanduser()
             stored_settings(path, "gdino3d")
-            paper_weights.fill(self.model, paper_weights.read_state(path), path)
+            self.model.load(path)
 
     def example(self, source: int, index: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         frame, categories = self._frames[source][index], self.model.categories
@@ -129,7 +103,7 @@ class GroundingDinoTask:
         names = [*dict.fromkeys(truths.labels), *rng.permutation(absent)[: self._options.absent_names]]
         rng.shuffle(names)
         pixels = self.model.detector.pixels(picture_of(frame, mirrored)).numpy()
-        intrinsics, extent = _in_fractions(K, frame)
+        intrinsics, extent = in_fractions(K, frame.camera)
         return {
             "boxes": (truths.boxes2d / extent).astype(np.float32),
             "labels": np.array([names.index(label) for label in truths.labels]),
@@ -148,14 +122,14 @@ class GroundingDinoTask:
         return score(dataset, self._detect)
 
     def _detect(self, frame: Frame, truths: Detections) -> Detections:
-        names, (intrinsics, extent) = sorted(set(truths.labels)), _in_fractions(frame.camera.K, frame)
+        names, (intrinsics, extent) = sorted(set(truths.labels)), in_fractions(frame.camera.K, frame.camera)
         pixels = self.model.detector.pixels(frame.load_rgb()).to(self._device)
         found = self.model.find(pixels, names)
         scores, best = found.scores.max(dim=1)
         kept = scores.argsort(descending=True)[:_KEPT]
-        cubes, log_spreads = self.model.lift(found, kept, pixels.new_tensor(intrinsics), pixels)
+        cubes, log_stds = self.model.lift(found, kept, pixels.new_tensor(intrinsics), pixels)
         scores, boxes, *outputs = (
-            part.cpu().numpy() for part in (scores[kept], found.boxes[kept].clamp(0, 1), *cubes, log_spreads)
+            part.cpu().numpy() for part in (scores[kept], found.boxes[kept].clamp(0, 1), *cubes, log_stds)
         )
         labels = [names[name] for name in best[kept].tolist()]
         return as_detections(frame.camera, labels, scores, boxes * extent, outputs)

@@ -33,7 +33,7 @@ def corner_errors(predicted: Cubes, truth: Cubes) -> dict[str, Tensor]:
     }
 
 
-def cube_loss(predicted: Cubes, truth: Cubes, log_spreads: Tensor) -> Tensor:
+def cube_loss(predicted: Cubes, truth: Cubes, log_stds: Tensor) -> Tensor:
     """N losses: the five errors under a Laplace distribution whose scale the network predicts."""
     errors = torch.stack(list(corner_errors(predicted, truth).values())).sum(0)
-    return math.sqrt(2) * torch.exp(-log_spreads.float()) * errors + log_spreads
+    return math.sqrt(2) * torch.exp(-log_stds.float()) * errors + log_stds

@@ -53,8 +53,8 @@ class _Losses(nn.Module):
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         network = self.network
         features = batch["features"].float() if "features" in batch else network.backbone(batch["pixels"])
-        cubes, log_spreads = network.lift(features, batch["boxes"], batch["intrinsics"])
-        return {"cube": cube_loss(cubes, true_cubes(batch), log_spreads).mean()}
+        cubes, log_stds = network.lift(features, batch["boxes"], batch["intrinsics"])
+        return {"cube": cube_loss(cubes, true_cubes(batch), log_stds).mean()}
 
 
 def _first_network(options: PaperOptions, init: str) -> PaperLift:
@@ -122,8 +122,8 @@ class PaperTask:
         else:
             features = network.backbone(tensor(pixels))
         boxes, intrinsics = fit.boxes(truths.boxes2d), fit.intrinsics(frame.camera.K, len(truths))
-        cubes, log_spreads = network.lift(features, tensor(boxes), tensor(intrinsics))
-        outputs = [output.cpu().numpy() for output in (*cubes, log_spreads)]
+        cubes, log_stds = network.lift(features, tensor(boxes), tensor(intrinsics))
+        outputs = [output.cpu().numpy() for output in (*cubes, log_stds)]
         return as_detections(frame.camera, truths.labels, truths.scores, truths.boxes2d, outputs)
 
 

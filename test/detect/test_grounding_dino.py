@@ -66,7 +66,7 @@ def settings(folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def finder(settings):
+def detector2d(settings):
     return open_detector2d(settings)
 
 
@@ -86,7 +86,7 @@ def names_in(caption):
 
 
 @pytest.mark.parametrize(("width", "height"), [(600, 130), (150, 260), (200, 200)])
-def test_boxes_and_scores_are_those_of_the_librarys_processor(folder, finder, width, height):
+def test_boxes_and_scores_are_those_of_the_librarys_processor(folder, detector2d, width, height):
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.GroundingDinoForObjectDetection.from_pretrained(folder)
     inputs = processor(images=Image.fromarray(noise(width, height)), text="cat . dog .", return_tensors="pt")
@@ -97,7 +97,9 @@ def test_boxes_and_scores_are_those_of_the_librarys_processor(folder, finder, wi
     )
     cat_and_dog = output.logits[0][:, [1, 3]].sigmoid()
 
-    (found,) = finder.find(noise(width, height), whole(width, height), finder.queries(["Cat", "dog"], []))
+    (found,) = detector2d.find(
+        noise(width, height), whole(width, height), detector2d.queries(["Cat", "dog"], [])
+    )
     np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.01)
     np.testing.assert_allclose(found.scores, cat_and_dog.max(dim=1).values, atol=1e-5)
     assert found.queries.tolist() == cat_and_dog.argmax(dim=1).tolist()
@@ -114,18 +116,18 @@ def test_a_name_scores_the_mean_of_its_tokens_and_has_features_to_train_on(folde
     assert found.features.requires_grad
 
 
-def test_separators_inside_a_prompt_do_not_make_two_names_of_it(finder):
-    (caption,) = finder.queries(["1.5 l mug", "cat? dog.", "[SEP]"], [])
+def test_separators_inside_a_prompt_do_not_make_two_names_of_it(detector2d):
+    (caption,) = detector2d.queries(["1.5 l mug", "cat? dog.", "[SEP]"], [])
     assert names_in(caption) == ["1 5 l mug", "cat dog", "[ sep ]"]
     assert [token for token in caption.ids.tolist() if token in NUMBERED] == [101, 1012, 1012, 1012, 102]
 
 
-def test_any_list_is_split_between_names_and_never_cut(finder):
+def test_any_list_is_split_between_names_and_never_cut(detector2d):
     rng = np.random.default_rng(0)
     for _ in range(30):
         names = ["x" * length for length in rng.integers(1, CONTEXT - 2, rng.integers(1, 20))]
         read = []
-        for caption in finder.queries(names, []):
+        for caption in detector2d.queries(names, []):
             assert len(caption.ids) <= CONTEXT
             assert caption.first == len(read)
             read += names_in(caption)
@@ -133,32 +135,32 @@ def test_any_list_is_split_between_names_and_never_cut(finder):
 
 
 @pytest.mark.parametrize("prompt", ["...", "x" * (CONTEXT - 2)])
-def test_a_prompt_that_cannot_be_read_whole_is_refused(finder, prompt):
+def test_a_prompt_that_cannot_be_read_whole_is_refused(detector2d, prompt):
     with pytest.raises(InputError, match="tokens; Grounding DINO reads 1 to 29"):
-        finder.queries(["cat", prompt], [])
+        detector2d.queries(["cat", prompt], [])
 
 
-def test_names_of_a_later_caption_keep_their_numbers(finder):
+def test_names_of_a_later_caption_keep_their_numbers(detector2d):
     rgb, views = noise(99, 99), whole(99, 99)
-    (alone,) = finder.find(rgb, views, finder.queries(["cat", "dog"], []))
-    (split,) = finder.find(rgb, views, finder.queries(["x" * 29, "cat"], ["dog"]))
+    (alone,) = detector2d.find(rgb, views, detector2d.queries(["cat", "dog"], []))
+    (split,) = detector2d.find(rgb, views, detector2d.queries(["x" * 29, "cat"], ["dog"]))
     assert split.queries.tolist() == [0] * QUERIES + (alone.queries + 1).tolist()
     np.testing.assert_allclose(split.scores[QUERIES:], alone.scores)
 
 
-def test_a_tile_is_seen_as_a_picture_of_its_own(finder):
-    rgb, queries = noise(1000, 200), finder.queries(["cat"], [])
-    tile = plan_views(1000, 200, finder.layout, 5)[-1]
+def test_a_tile_is_seen_as_a_picture_of_its_own(detector2d):
+    rgb, queries = noise(1000, 200), detector2d.queries(["cat"], [])
+    tile = plan_views(1000, 200, detector2d.layout, 5)[-1]
     crop = rgb[tile.top : tile.bottom, tile.left : tile.right]
-    (alone,) = finder.find(crop, whole(*crop.shape[1::-1]), queries)
-    (tiled,) = finder.find(rgb, [tile], queries)
+    (alone,) = detector2d.find(crop, whole(*crop.shape[1::-1]), queries)
+    (tiled,) = detector2d.find(rgb, [tile], queries)
     assert tile.left > 0
     np.testing.assert_allclose(tiled.boxes / (tile[4:] * 2), alone.boxes / (crop.shape[1::-1] * 2), atol=1e-6)
 
 
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (3, 3), (900, 1), (2, 900)])
-def test_a_sliver_of_a_frame_can_be_run(finder, width, height):
-    (found,) = finder.find(noise(width, height), whole(width, height), finder.queries(["cat"], []))
+def test_a_sliver_of_a_frame_can_be_run(detector2d, width, height):
+    (found,) = detector2d.find(noise(width, height), whole(width, height), detector2d.queries(["cat"], []))
     assert np.isfinite(found.boxes).all()
 
 

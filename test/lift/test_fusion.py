@@ -45,6 +45,7 @@ def lift(camera, truth, usual, std=0.1, looks=1.0, guess=1, upright=1.0, on_grou
         np.full((count, 4, 2), -3.0),
         changes.pop("framing", np.full(count, 5.0)),
         np.column_stack([states[:, 2], np.full(count, np.log(0.15))]),
+        changes.pop("fronts", np.zeros((count, 2))),
     )
     priors = SizePrior.stack([SizePrior(np.log(usual), std, 0.08, on_ground, upright)] * count)
     seen = LiftInput(None, camera, None, ["thing"] * count, np.full(count, 0.5), boxes, priors)
@@ -100,6 +101,13 @@ def test_things_on_one_floor_correct_an_odd_one_at_any_camera_height(height):
     assert errors(together, truth)[1:].max() < 0.07
 
 
+@pytest.mark.parametrize("height", [1.0, 1.7])
+def test_a_camera_on_a_road_is_not_taken_for_one_in_a_hand(height):
+    camera = CAMERA.mounted(None, 0, 0)
+    truth = standing(camera, height, CAR, [[12, 3], [16, -3], [22, 0]], [0] * 3)
+    assert errors(lift(camera, truth, CAR), truth).max() < 0.025
+
+
 @pytest.mark.parametrize("scale", [0.5, 0.6, 0.7])
 def test_a_small_one_stands_on_the_ground_and_is_not_buried_to_fit_its_usual_size(scale):
     camera = CAMERA.mounted(1.2, 10, 0)
@@ -124,6 +132,22 @@ def test_a_far_car_ranks_under_a_near_one_but_is_still_reported():
     camera = CAMERA.mounted(1.5, 0, 0)
     near, far = lift(camera, standing(camera, 1.5, CAR, [[10, -3], [70, 8]], [0, 0]), CAR).scores
     assert 0.5 > near > far > 0.4
+
+
+@pytest.mark.parametrize("yaw", [0.2, 1.5, 3.0, -2.0])
+@pytest.mark.parametrize("size", [CAR, np.array([0.55, 0.5, 0.9])])
+def test_x_points_to_the_front_and_the_variance_says_when_that_is_unknown(size, yaw):
+    camera = CAMERA.mounted(1.5, 5, 0)
+    truth = standing(camera, 1.5, size, [[12, 0]], [yaw])
+    named = truth[0], truth[1], upright_rotations(camera.up, np.array([yaw + np.pi]))
+    fronted = SizePrior.stack([SizePrior(np.log(size), 0.1, 0.08, 1, 1, 0, 1)])
+    sure, unsure = (
+        lift(camera, named, size, priors=fronted, fronts=length * np.array([[np.cos(yaw), np.sin(yaw)]]))
+        for length in (40, 0)
+    )
+    assert sure.rotations == pytest.approx(truth[2], abs=1e-3)
+    known, unknown = (camera.up @ found.rotation_covariances[0] @ camera.up for found in (sure, unsure))
+    assert unknown > known + 3
 
 
 def test_a_part_ranks_under_a_whole():

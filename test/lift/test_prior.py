@@ -125,3 +125,14 @@ def test_any_box_from_any_camera_gives_a_finite_cuboid_in_front_with_a_proper_co
         assert (cuboids.centers[:, 2] > 0).all() and (cuboids.sizes > 1e-4).all()
         assert (np.linalg.eigvalsh(cuboids.covariances) > 0).all()
         assert (np.linalg.eigvalsh(cuboids.rotation_covariances) > 1e-3).all()
+
+
+def test_the_lifter_lets_things_on_one_floor_correct_an_odd_one():
+    camera = Camera(K, 1280, 720).mounted(2.5, 15, 0)
+    sizes = [0.7 * CRATE, *[CRATE] * 5]
+    centers, boxes = zip(*(place(camera, 6, n - 2.5, size) for n, size in enumerate(sizes)), strict=True)
+    given = np.ones(6), np.concatenate(boxes), priors(6, scale_std=0.25)
+    seen = LiftInput(None, camera.mounted(None, 15, 0), None, list("abcdef"), *given)
+    assert error(prior.PriorLifter()(seen), centers[0]) < 0.5 * error(
+        prior.lift_with_priors(seen), centers[0]
+    )

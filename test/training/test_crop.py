@@ -1,12 +1,13 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from scipy.spatial.transform import Rotation
 from transformers import Dinov2Config, Dinov2Model
 
@@ -15,16 +16,17 @@ from ovmono3d_core.cli.main import main
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
-from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.geometry.windows import OUTSIDE, Windows
 from ovmono3d_core.io.datasets.omni3d import to_omni3d
 from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.lift.head import head_alone, network_inputs
 from ovmono3d_core.networks.crop_backbone import CropBackbone
-from ovmono3d_core.networks.crop_design import Design, Estimates, read_design, weights_path
+from ovmono3d_core.networks.crop_design import Design, Estimates, read_design, stored_model, weights_path
 from ovmono3d_core.networks.crop_lift import CropLift
 from ovmono3d_core.training.crop_cache import TokenCache, read_example
 from ovmono3d_core.training.crop_examples import candidates, example
 from ovmono3d_core.training.crop_loss import CropLosses, surface_depths
+from ovmono3d_core.training.crop_styles import restyled
 
 DESIGN = Design(layers=1, cells=3, rank=4)
 CAMERA = Camera([[300, 0, 160], [0, 300, 120], [0, 0, 1]], 320, 240).mounted(1.5, 15, 5)
@@ -101,14 +103,17 @@ def test_it_learns_two_cuboids_and_its_file_gives_them_back(backbone, scene, tmp
     rgb, truths = scene
     rgb[:, 160:, 0] = 255
     torch.manual_seed(0)
-    losses, windows = CropLosses(CropLift(backbone[1], DESIGN)), Windows.around(CAMERA, truths.boxes2d)
+    losses, windows = (
+        CropLosses(CropLift(backbone[1], DESIGN), fronts=True),
+        Windows.around(CAMERA, truths.boxes2d),
+    )
     inputs = network_inputs(rgb, CAMERA, windows, DESIGN)
     targets = {
         "centers": (windows.frames @ truths.centers[..., None])[..., 0],
         "sizes": truths.sizes,
         "rotations": windows.frames @ truths.rotations,
         "ups": windows.frames @ CAMERA.up,
-    } | dict.fromkeys(("matched", "framing"), np.ones(2))
+    } | dict.fromkeys(("matched", "framing", "fronted"), np.ones(2))
     inputs = {name: torch.from_numpy(values) for name, values in inputs.items()}
     batch = inputs | {name: torch.tensor(values).float() for name, values in targets.items()}
     optimizer = torch.optim.Adam(losses.parameters(), 5e-4)
@@ -126,6 +131,9 @@ def test_it_learns_two_cuboids_and_its_file_gives_them_back(backbone, scene, tmp
     estimates = Estimates(*(output.detach().numpy() for output in loaded.eval()(*inputs.values())))
     gaps = corners(*head_alone(estimates, windows))[:, :, None] - truths.corners[:, None]
     assert np.linalg.norm(gaps, axis=-1).min(axis=1).max() < 0.15
+    lefts = -windows.frames[:, 0]
+    fronts = estimates.fronts[:, :1] * np.cross(lefts, CAMERA.up) + estimates.fronts[:, 1:] * lefts
+    assert ((fronts * truths.rotations[..., 0]).sum(axis=1) > 0.95 * np.linalg.norm(fronts, axis=1)).all()
     assert np.allclose(np.exp(estimates.cube_depths[:, 0]), targets["centers"][:, 2], rtol=0.05)
 
     with pytest.raises(InputError, match="do not fit"):
@@ -176,3 +184,52 @@ def test_the_fine_tuning_recipe_changes_the_shipped_head_and_not_its_backbone(sc
     assert "guesses" in changed and "backbone" not in changed
     terms = read_design(tmp_path / "run/weights.safetensors").terms
     assert terms.startswith("They were fine-tuned") and read_design(weights_path("open")).terms in terms
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hidden_part_is_out_of_sight_and_the_targets_stay_whole(scene, seed):
+    """One object fills a bright box. What is left of it in the crop must be where the targets say."""
+    truths = scene[1][:1]
+    rgb = np.zeros((240, 320, 3), np.uint8)
+    x1, y1, x2, y2 = truths.boxes2d[0].round().astype(int)
+    rgb[y1:y2, x1:x2] = 255
+    choices = np.array([[*truths.boxes2d[0], 0, 1, 1]])
+    whole, hidden = (
+        example(rgb, CAMERA, truths, choices, Design(), np.random.default_rng(seed), share)
+        for share in (0, 1)
+    )
+    assert np.allclose(np.linalg.norm(hidden["centers"], axis=1), np.linalg.norm(truths.centers), atol=1e-4)
+    assert np.median(hidden["geometry"][:, 3:].prod(1) / whole["geometry"][:, 3:].prod(1)) < 0.85
+    # The centre lies towards the hidden side, where the crop's margin is covered.
+    offsets = hidden["centers"][:, :2] / hidden["centers"][:, 2:] / hidden["geometry"][:, 3:]
+    covered = []
+    for crop, offset in zip(hidden["crops"], offsets, strict=True):
+        axis = np.abs(offset).argmax()
+        rim = np.take(crop, -1 if offset[axis] > 0 else 0, axis=1 - axis)[30:54]
+        covered.append(np.abs(rim - crop[42, 42].astype(int)).max() > 5)
+    assert np.mean(covered) >= 0.7
+
+
+def test_what_is_visible_is_cropped_as_well_as_the_outline(scene):
+    _, truths = scene
+    visible = truths.boxes2d - [[0, 0, 0, 20], [0, 0, 0, 0]]
+    rows = candidates(replace(truths, tight_boxes2d=visible), np.ones(2, bool), np.zeros(0))
+    assert np.allclose(rows[:, :4], [*truths.boxes2d, visible[0]]) and rows[:, 4].tolist() == [0, 1, 0]
+
+
+def test_restyling_keeps_shapes_and_the_border():
+    torch.manual_seed(0)
+    crops = torch.full((64, 42, 42, 3), 40, dtype=torch.uint8)
+    crops[:, 12:30, 12:30], crops[:, :, :5] = 200, torch.tensor(OUTSIDE, dtype=torch.uint8)
+    styled = restyled(crops)
+    assert torch.equal(styled[:, :, :5], crops[:, :, :5].float()) and styled[:, 21, 21, 0].std() > 5
+    assert (styled[:, 15:27, 15:27].mean((1, 2, 3)) > styled[:, 33:, 8:].mean((1, 2, 3)) + 40).all()
+
+
+def test_weights_from_before_fronts_load_and_say_that_the_front_is_unknown(backbone, scene, tmp_path):
+    CropLift(backbone[1], DESIGN).save(path := tmp_path / "weights.safetensors")
+    older = {name: value for name, value in load_file(path).items() if not name.startswith("front.")}
+    save_file(older, tmp_path / "older.safetensors", stored_model(path))
+    (network := CropLift(backbone[1], DESIGN)).load(tmp_path / "older.safetensors")
+    inputs = network_inputs(scene[0], CAMERA, Windows.around(CAMERA, scene[1].boxes2d), DESIGN).values()
+    assert not Estimates(*network(*map(torch.from_numpy, inputs))).fronts.any()

@@ -40,12 +40,12 @@ def test_an_allocentric_rotation_is_turned_from_the_axis_to_its_ray():
 
 def test_decoding():
     outputs = floats([[0.5, -0.25, 10, 0, np.log(2), 9, 0, 0, 1, 0, 1, 0, -3]])
-    cubes, log_spreads = decode(outputs, floats([[100, 100, 300, 180]]), floats([[500, 256, 300, 120]]))
+    cubes, log_stds = decode(outputs, floats([[100, 100, 300, 180]]), floats([[500, 256, 300, 120]]))
     sizes, rotations = from_omni3d([[1, 2, np.exp(5)]], [[[0, 0, 1], [0, 1, 0], [-1, 0, 0]]])
     np.testing.assert_allclose(cubes.centers, [[0, 0, 5]], atol=1e-6)
     np.testing.assert_allclose(cubes.sizes, sizes, rtol=1e-6)
     np.testing.assert_allclose(cubes.rotations, rotations, atol=1e-6)
-    assert log_spreads.item() == pytest.approx(0.01)
+    assert log_stds.item() == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(

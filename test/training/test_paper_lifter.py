@@ -43,13 +43,13 @@ def test_its_boxes_are_the_networks_own(stored, backend):
     (model, settings), fit = stored, Fit.of(741, 500, 170, 256)
     inputs = fit.pixels(RGB), fit.boxes(BOXES), fit.intrinsics(CAMERA.K, 5)
     with torch.no_grad():
-        rays, depths, sizes, rotations, log_spreads = model(*map(torch.from_numpy, inputs))
+        rays, depths, sizes, rotations, log_stds = model(*map(torch.from_numpy, inputs))
     lifter = open_lifter(settings, backend)
     found = lifter(lift_input(BOXES))
     np.testing.assert_allclose(found.centers, rays * depths[:, None], atol=1e-3)
     np.testing.assert_allclose(found.sizes, sizes, rtol=1e-3)
     np.testing.assert_allclose(found.rotations, rotations, atol=1e-3)
-    np.testing.assert_allclose(found.scores, (0.5 / log_spreads.exp()).sqrt(), rtol=1e-3)
+    np.testing.assert_allclose(found.scores, (0.5 / log_stds.exp()).sqrt(), rtol=1e-3)
     np.testing.assert_allclose(lifter(lift_input(BOXES[1:2])).centers, found.centers[1:2], atol=1e-3)
     assert not lifter(lift_input(BOXES[:0]))
 

@@ -36,7 +36,6 @@ _ALWAYS_UPRIGHT = 0.9  # one crop is too little evidence that such a thing has f
 _SCALE_APPLIES, _SCALE_OUTLIER_RANGE = 0.9, 2.0
 # From this height in metres the ground fixes the range far better than the network, whose errors are biased.
 _HIGH_CAMERA, _HIGH_SHAPE_FACTOR, _HIGH_SCALE_FACTOR = 3.0, 1.5, 3.0
-_CENTER_STD = 0.06  # of the cuboid's mean side
 _VAGUEST = 0.5**2  # past this variance of the log range, its distribution is not known well enough
 _KNOWN_TILT_VARIANCE = np.radians(3) ** 2
 _QUARTER_TURN_VARIANCE = (np.pi / 2) ** 2
@@ -101,22 +100,27 @@ def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray], no
     robust.append(_ScaleCue(means, scale_rows))
     solution = solve(start, windows.frames, found.log_priors, cues, robust, _STEPS)
 
-    center_variances = (_CENTER_STD * solution.sizes.mean(axis=1)) ** 2
     return Cuboids(
         solution.centers,
         solution.best_sizes * np.exp(seen.priors.log_size - usual.log_size),
         found.rotations[np.arange(len(start)), solution.rotation_indices],
-        noise.result**2 * solution.covariances + center_variances[:, None, None] * np.eye(3),
+        solution.covariances,
         _rotation_covariances(camera.up, estimates, found, solution, noise),
     )
 
 
-def placed_together(cuboids: Cuboids, seen: LiftInput, noise: NoiseModel) -> Cuboids:
+def placed_together(cuboids: Cuboids, seen: LiftInput) -> Cuboids:
     """The cuboids of `fuse`, with the ranges that the scene as a whole suggests."""
     if seen.depth is not None:
         return cuboids
     cuboids = on_shared_planes(cuboids, seen)
-    return _at_likeliest_range(cuboids, noise) if seen.camera.measured().ground is None else cuboids
+    return _at_likeliest_range(cuboids) if seen.camera.measured().ground is None else cuboids
+
+
+def widened(cuboids: Cuboids, noise: NoiseModel) -> Cuboids:
+    """With the covariances that real cameras bear out, in place of the solver's own."""
+    added = (noise.center * cuboids.sizes.mean(axis=1))[:, None, None] ** 2 * np.eye(3)
+    return cuboids._replace(covariances=noise.result**2 * cuboids.covariances + added)
 
 
 def candidates(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) -> Candidates:
@@ -162,11 +166,11 @@ def _stood_along(ups: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     return np.stack([along, np.cross(ups, along), ups], axis=-1)
 
 
-def _at_likeliest_range(cuboids: Cuboids, noise: NoiseModel) -> Cuboids:
+def _at_likeliest_range(cuboids: Cuboids) -> Cuboids:
     """A range from sizes is log-normal, so its relative error is least nearer than its median."""
     centers, covariances = cuboids.centers, cuboids.covariances
     variances = np.einsum("ni,nij,nj->n", centers, covariances, centers) / (centers**2).sum(axis=1) ** 2
-    scales = np.exp(-np.minimum(variances / noise.result**2, _VAGUEST))[:, None]
+    scales = np.exp(-np.minimum(variances, _VAGUEST))[:, None]
     return cuboids._replace(centers=scales * centers, sizes=scales * cuboids.sizes)
 
 
@@ -181,7 +185,7 @@ def _rotation_covariances(
     rows, sizes = np.arange(len(found.guesses)), solution.best_sizes
     guesses, standing = (part[rows, solution.rotation_indices] for part in (found.guesses, found.standing))
     sure = 1 / np.exp(estimates.logits - estimates.logits[rows, guesses, None]).sum(axis=1)
-    own = (noise.network_shape * np.exp(estimates.log_spreads[rows, guesses, 0])) ** 2
+    own = (noise.network_shape * np.exp(estimates.log_stds[rows, guesses, 0])) ** 2
     # On a square base, either side may have been called the length.
     square = np.exp(-((np.log(sizes[:, 0] / sizes[:, 1]) / 0.3) ** 2))
     yaws = own + ((1 - sure) / 9 + square / 2) * _QUARTER_TURN_VARIANCE

@@ -14,8 +14,9 @@ class NoiseModel(NamedTuple):
 
     network_shape: float  # the direction of the centre, and the sides over the distance
     network_scale: float  # how far away the object looks
-    table_shape: float  # the size table's proportions
+    table_shape: float  # the size table's proportions, which the network knows too
     result: float  # the solver's own, which takes the cues' errors to be independent
+    center: float  # no factor: what is added to the result in every direction, over the mean side
 
 
 @cache

@@ -17,9 +17,10 @@ _TILT_STD = 0.012  # radians
 _MOST_STANDING, _ON_THE_TABLE = 0.9, 0.5  # the latter is the share of what is not on the floor
 _SHARED_ERROR = 0.5  # the correlation between the scale errors of two objects of one label
 _ELSEWHERE = 0.25  # the density, in log height, of an object that is not on the plane
-# Medians and standard deviations. Half of all cameras are held by someone, or are as high above the floor.
+# Medians and standard deviations. In a room, half of all cameras are held by someone, or are as high.
 _PITCH = 15.0, 25.0  # degrees
 _HELD, _ANY_HEIGHT = (np.log(1.35), 0.1), (np.log(1.3), 1.1)  # log metres
+_ROOM = 7.0  # metres: things that are typically farther away than this are not in one
 
 
 class _Planes(NamedTuple):
@@ -37,14 +38,20 @@ def on_shared_planes(cuboids: Cuboids, seen: LiftInput) -> Cuboids:
     if len(on_ground) < (2 if camera.up is None else 1):
         return cuboids
     if camera.measured().ground is None:
-        cuboids = _vote(cuboids, _planes(camera, True), np.minimum(on_ground, _MOST_STANDING), seen)
+        weights = on_ground * seen.scores**2 + 1e-9
+        typical = np.exp(np.average(np.log(np.linalg.norm(cuboids.centers, axis=1)), weights=weights))
+        held = camera.pitch_known / (1 + (typical / _ROOM) ** 6)
+        cuboids = _vote(cuboids, _planes(camera, True, held), np.minimum(on_ground, _MOST_STANDING), seen)
+    if not camera.pitch_known:  # small objects say too little about both the pitch and a height
+        return cuboids
     return _vote(cuboids, _planes(camera, False), _ON_THE_TABLE * (1 - on_ground), seen)
 
 
-def _planes(camera: Camera, floor: bool) -> _Planes:
+def _planes(camera: Camera, floor: bool, held: float = 0.0) -> _Planes:
+    """`held` is the odds that the camera is at a hand's height."""
     log_heights = np.linspace(np.log(0.05), np.log(40), 130 if camera.pitch_known else 65)
     usual = _normal(log_heights - _ANY_HEIGHT[0], _ANY_HEIGHT[1] ** 2)
-    usual += floor * _normal(log_heights - _HELD[0], _HELD[1] ** 2)
+    usual += held * _normal(log_heights - _HELD[0], _HELD[1] ** 2)
     step = 4.0
     if floor and camera.ground is not None:
         log_heights, usual, step = np.log(camera.ground[3:]), np.ones(1), 0.5
