@@ -29,10 +29,10 @@ INDEX = "train.json"
 _INDOOR_SHAPES = ((640, 480),) * 7 + ((736, 416), (480, 640))
 # Each kind of scene's layout, its share of a mix, and its picture sizes.
 SCENES = {
-    "room": (room_scene, 45, _INDOOR_SHAPES),
+    "room": (room_scene, 42, _INDOOR_SHAPES),
     "table": (table_scene, 20, _INDOOR_SHAPES),
-    "street": (street_scene, 20, ((640, 480), (736, 416), (1024, 320), (1024, 320))),
-    "pole": (pole_scene, 15, ((640, 480), (736, 416), (736, 416))),
+    "street": (street_scene, 26, ((640, 480), (736, 416), (1024, 320), (1024, 320))),
+    "pole": (pole_scene, 12, ((640, 480), (736, 416), (736, 416))),
 }
 _FEWEST_IN_VIEW, _TRIES = 4, 3
 _FRAMES_A_TASK = 10

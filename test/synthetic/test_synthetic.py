@@ -23,7 +23,7 @@ from ovmono3d_core.training.rendering.library import POSITION_STEPS, load_librar
 from ovmono3d_core.training.rendering.renderer import Renderer  # noqa: E402
 from ovmono3d_core.training.rendering.scene import Item, PlacedCamera, about_z  # noqa: E402
 from ovmono3d_core.training.rendering.sources import kind_of  # noqa: E402
-from ovmono3d_core.training.rendering.stage import Stock  # noqa: E402
+from ovmono3d_core.training.rendering.stage import Lens, Stage, Stock  # noqa: E402
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +97,27 @@ def test_labels_agree_with_the_rendered_mask(stock, renderer):
     assert hidden["visibility"] == pytest.approx((rendering.mask == 2).sum() / (alone == 1).sum(), abs=0.03)
     assert hidden["visibility"] < 0.9 < 0.97 < min(front["visibility"], cut["visibility"])
     assert front["truncation"] == 0 and cut["truncation"] > 0.2
+
+
+def test_a_warp_changes_the_shape_and_leaves_the_cuboid_tight(stock, renderer):
+    _, scene = compose(stock, Recipe(scenes=("table",)), np.random.default_rng(0))
+    camera = Camera([[3000, 0, 160], [0, 3000, 120], [0, 0, 1]], 320, 240).mounted(0.5, 0, 0)
+    bottle = Item(stock.assets["table", "bottle"][0], "bottle", np.ones(3), np.array([20, 0, 0.5]), np.eye(3))
+    scene = replace(scene, view=PlacedCamera(camera, np.array([0, 0, 0.5]), 0.0))
+    plain, warped = (
+        renderer.render(replace(scene, items=[replace(bottle, warp=(warp,) * 3)])).mask > 0
+        for warp in (0, 0.8)
+    )
+    assert warped.sum() > 1.05 * plain.sum()
+    assert all(abs(plain.any(axis).sum() - warped.any(axis).sum()) <= 3 for axis in (0, 1))
+
+
+def test_piled_things_rest_on_one_another(stock):
+    stage = Stage(stock, Lens(64, 48), np.random.default_rng(0))
+    stage.put(book := stage.new("table", "book"), (0, 0, 0.7), 0.3)
+    stage.pile(book, 3)
+    heights, halves = np.array([(item.center[2], item.size[2] / 2) for item in stage.items]).T
+    assert len(heights) == 4 and np.allclose(np.diff(heights), halves[1:] + halves[:-1])
 
 
 @pytest.mark.parametrize("kind", SCENES)

@@ -90,6 +90,32 @@ def _carton(rng: np.random.Generator, label: np.ndarray) -> list[Part]:
     return [_blocks([((0, 0, 0), size.tolist())], (1, 1, 1), label)]
 
 
+def _book(rng: np.random.Generator, cover: np.ndarray) -> list[Part]:
+    """Lying flat, from a magazine's thickness to a dictionary's."""
+    length, thickness = rng.uniform(0.18, 0.3), 0.004 * 12 ** rng.random()
+    width, board = length * rng.uniform(0.64, 0.8), 0.08 * thickness
+    boards: list[Block] = [((0, 0, z), (length, width, z + board)) for z in (0, thickness - board)]
+    pages: Block = (0.002, board, board), (length - 0.002, width - 0.002, thickness - board)
+    spine: Block = (0, 0, 0), (length, board, thickness)
+    return [_blocks([*boards, spine], (1, 1, 1), cover), _blocks([pages], (0.9, 0.88, 0.8))]
+
+
+def _mug(rng: np.random.Generator, label: np.ndarray) -> list[Part]:
+    radius, height = rng.uniform((0.036, 0.08), (0.046, 0.115))
+    glaze, foot, inner = (
+        rng.beta(0.7, 0.4) * rng.uniform(0.8, 1, 3),
+        radius * rng.uniform(0.75, 1),
+        radius - 0.004,
+    )
+    wall = _lathe([(foot, 0), (radius, height)], glaze, label if rng.random() < 0.5 else None)
+    inside = _lathe([(radius, height), (inner, height), (foot - 0.004, 0.006), (0, 0.006)], glaze)
+    ring = _lathe(
+        [(0.026 + 0.005 * np.cos(a), 0.006 * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 7)], glaze
+    )
+    points = ring.points[:, [0, 2, 1]] + (radius + 0.002, 0, 0.55 * height)
+    return [wall, inside, replace(ring, points=np.maximum(points, (inner, -1, 0)))]
+
+
 def _drawers(
     rng: np.random.Generator, low: Sequence[float], high: Sequence[float], columns: int
 ) -> list[Part]:
@@ -137,8 +163,10 @@ def _chest(
 
 def _desk(rng: np.random.Generator) -> list[Part]:
     depth, width, height = rng.uniform((0.55, 1.0, 0.7), (0.78, 1.7, 0.76))
-    left = rng.choice([0, width - 0.42])
-    pedestal = _drawers(rng, (0, left, rng.choice([0.02, 0.1, 0.4])), (depth - 0.02, left + 0.42, height), 1)
+    left = float(rng.choice([0, width - 0.42]))
+    pedestal = _drawers(
+        rng, (0, left, float(rng.choice([0.02, 0.1, 0.4]))), (depth - 0.02, left + 0.42, height), 1
+    )
     back = _blocks([((0, 0, rng.uniform(0.2, 0.62)), (_BOARD, width, height))], _WOOD)
     return _joined(back, _joined(_legs_and_top(depth, width, height, rng.uniform(0.03, 0.06)), pedestal))
 
@@ -212,7 +240,13 @@ def made_models(
     rng: np.random.Generator, given: list[Model], photos: list[np.ndarray], books: list[np.ndarray]
 ) -> Iterator[Model]:
     for number in range(24):
-        for category, shape in (("can", _can), ("bottle", _bottle), ("box", _carton)):
+        for category, shape in (
+            ("can", _can),
+            ("bottle", _bottle),
+            ("box", _carton),
+            ("book", _book),
+            ("cup", _mug),
+        ):
             parts = shape(rng, packaging(rng, photos))
             yield Model(
                 f"{category} {number}", category, "table", parts, licence="that of the photo on its label"

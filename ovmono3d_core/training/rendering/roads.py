@@ -142,7 +142,7 @@ class Town:
                         stage.block(
                             spot,
                             (length, 10, height),
-                            stage.paint("facade", 0.5, 1, 0.1),
+                            stage.paint(stage.pick(("facade", "facade", "photo")), 0.5, 1, 0.1),
                             road.heading,
                             **looks,
                         )
@@ -162,7 +162,7 @@ class Town:
 
     def _rows(self, road: Road) -> list[tuple[tuple[float, ...], float, tuple[str, ...]]]:
         """Spots for vehicles along the lanes and kerbs, each with a yaw and the kinds that may be there."""
-        stage = self.stage
+        stage, keeps_right = self.stage, self.stage.chance(0.5)
         spots: list[tuple[tuple[float, ...], float, tuple[str, ...]]] = []
         for side in (-1, 1):
             for lane in range(road.lanes + 1):
@@ -173,7 +173,7 @@ class Town:
                 while (along := along + (2.7 if is_nose_in else 5.2) + stage.rng.exponential(gap)) < 130:
                     yaw = (
                         road.heading
-                        + (side > 0) * math.pi
+                        + ((side > 0) == keeps_right) * math.pi
                         + is_nose_in * math.pi / 2
                         + stage.rng.normal(0, 0.03)
                     )
@@ -253,9 +253,9 @@ def _roads(stage: Stage, lanes: int, crossing_chance: float) -> list[Road]:
 def street_scene(stage: Stage) -> Scene:
     roads = _roads(stage, stage.pick((1, 1, 2)), 0.4)
     focal = stage.focal(stage.log_between(500, 900) if stage.chance(0.65) else stage.log_between(300, 3000))
-    height = stage.between(1.3, 1.9) if stage.chance(0.6) else stage.between(0.3, 2.5)
+    height = stage.between(*stage.pick(((1.3, 2.0),) * 4 + ((0.2, 0.5), (0.5, 2.6))))
     narrow = min(1, 700 / focal)
-    heading = stage.rng.normal(0, narrow * (0.1 if stage.chance(0.6) else 0.6))
+    heading = stage.rng.normal(0, narrow * (0.1 if stage.chance(0.5) else 0.8))
     eye = 0, stage.between(-0.8, 0.5) * roads[0].lanes * roads[0].lane_width, height
     view = stage.view(eye, heading, focal, stage.pitch(narrow * stage.rng.normal(1.5, 3)), 1)
     return Town(stage, view, roads, min(70, 25 + 0.05 * focal)).scene()

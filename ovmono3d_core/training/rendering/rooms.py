@@ -48,12 +48,15 @@ _SUPPORTS = (
     "sink",
 )
 _FAVOURITES = {
+    "table": ("book", "cup", "bottle", "laptop"),
     "desk": ("monitor", "laptop", "phone", "lamp", "book"),
     "night stand": ("lamp",),
     "bed": ("clothes", "book"),
     "dresser": ("television", "lamp", "picture frame"),
 }
+_VISITORS = ("person",) * 4 + ("pallet", "pallet", "bicycle", "motorcycle", None)
 _CLUTTER = ("box", "trash can", "backpack", "potted plant", "basket", "shoes", "stool", "chair", None, None)
+_HEIGHTS = ((1.1, 1.65),) * 4 + ((0.2, 0.5), (0.5, 1.1), (1.65, 2.4))  # held, on a robot, or on a wall
 
 
 class Room:
@@ -66,11 +69,13 @@ class Room:
         self.furniture: list[Item] = []
         size, repeats = (2 * half_x + 1, 2 * half_y + 1, 0.1), stage.log_between(0.6, 2)
         flooring = stage.paint(
-            stage.pick(("wood", "wood", "fabric", "plaster", "tiles", "stone")), 0.45, 1, 0.08
+            stage.pick(("wood", "wood", "fabric", "plaster", "tiles", "stone", "photo")), 0.45, 1, 0.08
         )
         stage.block((0, 0, -0.1), size, flooring, repeats=(repeats, repeats, 0), gloss=stage.between(0, 0.5))
         stage.block((0, 0, height), size, stage.paint("plaster", 0.95), glow=0.15)
-        plaster = stage.paint(stage.pick(("plaster",) * 8 + ("tiles", "brick", "wood")), 0.7, 1, 0.08)
+        plaster = stage.paint(
+            stage.pick(("plaster",) * 8 + ("tiles", "brick", "wood", "photo", "photo", "photo")), 0.7, 1, 0.08
+        )
         skirting, skirting_height = stage.paint(PLAIN, 0.25, 1), stage.pick((0.08, 0.1, 0.14, 0.14, 0.9))
         for wall in range(4):
             length, yaw = 2 * self.half[1 - wall % 2], wall * QUARTER
@@ -95,6 +100,7 @@ class Room:
         if not self.stage.put(item, base, yaw, self.floor):
             return False
         self.furniture.append(item)
+        self.stage.maybe_pile(item)
         if item.category == "bed":
             self._flank(item, yaw)
         elif item.category in ("table", "desk"):
@@ -123,7 +129,7 @@ class Room:
             outwards = about_z(yaw + side * QUARTER)
             for along in (np.arange(count) + 0.5) / count * width - width / 2:
                 # Only the part of the chair that is clear of the table takes floor space.
-                out = chair.size[0] * stage.between(0.55, 1.25)
+                out = chair.size[0] * stage.between(0.25, 1.25)
                 x, y, _ = table.center + outwards @ (depth / 2 + 0.06 + out / 2, along, 0)
                 clear = np.abs(outwards[:2, :2]) @ (out / 2, chair.size[1] / 2)
                 if stage.chance(0.85) and self.floor.take(x, y, *clear):
@@ -202,6 +208,7 @@ class Room:
             if under.size and under.min() > 0.2 and np.ptp(under) < 0.04 and space.take(*spot, *half):
                 base = support.center + support.rotation @ (*spot, under.mean() - support.size[2] / 2)
                 stage.put(item, base.tolist(), facing + yaw)
+                stage.maybe_pile(item)
 
 
 def lit_scene(room: Room, view: PlacedCamera, focus: list[float], reach: float, scale: float) -> Scene:
@@ -243,12 +250,13 @@ def room_scene(stage: Stage) -> Scene:
         if stage.chance(0.88):
             room.against_wall(stage.new("floor", category))
     for _ in range(stage.pick(range(2, 8))):
-        item = stage.new("road", "person") if stage.chance(0.07) else stage.new("floor", stage.pick(_CLUTTER))
+        place, kinds = ("road", _VISITORS) if stage.chance(0.15) else ("floor", _CLUTTER)
+        item = stage.new(place, stage.pick(kinds))
         room.against_wall(item) if item and item.size[:2].max() > 0.6 else room.in_open(item, False)
     for _ in range(stage.pick(range(5, 14))):
         room.hang()
 
-    height = stage.between(1.1, 1.65) if stage.chance(0.75) else stage.between(0.2, 2.35)
+    height = stage.between(*stage.pick(_HEIGHTS))
     centers = np.array([item.center for item in room.furniture] or [np.array([0, 0, 0.5])])
     views = []
     for _ in range(3):

@@ -36,12 +36,13 @@ class Item:
     repeats: tuple[float, ...] = (1.0, 1.0, 0.0)  # of a paint's texture in a metre each way, and its offset
     glow: float = 0.0
     casts_shadow: bool = True
+    warp: tuple[float, ...] = (0.0, 0.0, 0.0)  # from -1 to 1: moves the mesh's middle within its cuboid
 
     def rows(self, number: int, own_size: Sequence[float]) -> np.ndarray:
-        rows = np.empty((8, 4), np.float32)
+        rows = np.empty((9, 4), np.float32)
         rows[:3, :3], rows[:3, 3], rows[3, :3], rows[3, 3] = self.rotation, self.center, self.size, number
         rows[4:6], rows[6, :3], rows[6, 3] = self.paints, own_size / self.size, self.gloss
-        rows[7] = *self.repeats, self.glow
+        rows[7], rows[8] = (*self.repeats, self.glow), (*self.warp, 0)
         return rows
 
 

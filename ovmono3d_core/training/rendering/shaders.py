@@ -1,4 +1,4 @@
-"""GLSL. An item reaches it as the eight rows that `Item.rows` lists."""
+"""GLSL. An item reaches it as the nine rows that `Item.rows` lists."""
 
 from ovmono3d_core.training.rendering.library import POSITION_STEPS
 from ovmono3d_core.training.rendering.scene import FIRST_PHOTO, OWN, TINTED
@@ -8,11 +8,14 @@ const float STEPS = {POSITION_STEPS}.0, FIRST_PHOTO = {FIRST_PHOTO}.0, OWN = {OW
 """
 
 _PLACING = """
-uniform vec4 item[8];
+uniform vec4 item[9];
 uniform mat4 view;
 in vec3 position;
 vec3 turned(vec3 v) { return vec3(dot(item[0].xyz, v), dot(item[1].xyz, v), dot(item[2].xyz, v)); }
-vec3 own() { return position / STEPS * item[3].xyz; }
+vec3 own() {
+    vec3 p = position / STEPS;  // the warp keeps the cuboid tight, and left and right alike
+    return (p + item[8].xyz * vec3(1, 2.0 * p.y, 1) * (0.25 - p * p)) * item[3].xyz;
+}
 vec3 placed() { return turned(own()) + vec3(item[0].w, item[1].w, item[2].w); }
 """
 

@@ -27,6 +27,8 @@ T = TypeVar("T")
 Range = tuple[float, float]
 
 _OVERALL_JITTER, _SIDE_JITTER = 0.07, 0.08
+_ANY_PAINT = 0.12  # the share of things that get a paint which their kind never has
+_ANY_USES: tuple[str | int, ...] = ("photo", "fabric", PLAIN)
 _UPHOLSTERED = ("sofa", "bed", "curtain", "towel")
 _WOODEN = (
     "table",
@@ -40,6 +42,7 @@ _WOODEN = (
     "door",
     "bench",
 )
+_STACKABLE = ("book", "box", "can", "pallet")
 _EITHER = ("chair", "stool")
 _VEHICLES = ("car", "van", "truck", "bus")
 _PEOPLE = ("person", "cyclist", "motorcyclist")
@@ -124,12 +127,12 @@ class Stage:
         return self.between(*self.lens.pitch) if self.lens.pitch else usual
 
     def view(
-        self, eye: Sequence[float], heading: float, focal: float, pitch: float, roll_spread: float
+        self, eye: Sequence[float], heading: float, focal: float, pitch: float, roll_std: float
     ) -> PlacedCamera:
         width, height = self.lens.width, self.lens.height
         x, y = self.rng.normal(0.5, 0.015, 2) * (width, height)
         camera = Camera(np.array([[focal, 0, x], [0, focal, y], [0, 0, 1]]), width, height)
-        roll = self.rng.normal(0, roll_spread * (3 if self.chance(0.1) else 1))
+        roll = self.rng.normal(0, roll_std * (3 if self.chance(0.1) else 1))
         return PlacedCamera(camera.mounted(eye[2], pitch, roll), np.array(eye), heading)
 
     def paint(self, use: str | int, low: float = 0.7, high: float = 1.0, hue: float = 0.05) -> Paint:
@@ -150,6 +153,8 @@ class Stage:
                 *([black, black, grey] if category == "car" else [white]),
             ]
             return self.paint(TINTED, *self.pick(shades)), UNPAINTED
+        if self.chance(_ANY_PAINT):
+            return self.paint(self.pick(_ANY_USES), 0.2, 1, 0.3), UNPAINTED
         if category in _PEOPLE:
             return self.paint(TINTED, 0.4, 1, 0.15), self.paint(TINTED, 0.4, 1, 0.1)
         if category in _EITHER:
@@ -188,9 +193,25 @@ class Stage:
         )
         repeats = self.log_between(0.8, 4)
         label = "" if place == "scenery" else category
-        return Item(
-            asset, label, size, np.zeros(3), np.eye(3), self._paints(category), gloss, (repeats, repeats, 0.3)
-        )
+        looks = self._paints(category), gloss, (repeats, repeats, 0.3)
+        # Small things may be dropped, which needs their true surface.
+        warp = self.rng.uniform(-1, 1, 3) * (0 if place == "table" else 0.4 * steadiness)
+        return Item(asset, label, size, np.zeros(3), np.eye(3), *looks, warp=tuple(warp))
+
+    def pile(self, item: Item, count: int) -> None:
+        """Stacks more of the item's kind on it. It must have been put, and have a flat top."""
+        below, yaw = item, math.atan2(item.rotation[1, 0], item.rotation[0, 0])
+        for _ in range(count):
+            above = self.new(self.stock.library.assets[item.asset].place, item.category)
+            assert above
+            above.size *= min(1, 1.15 * (below.size[:2] / above.size[:2]).min())
+            x, y = below.center[:2] + self.rng.normal(0, 0.06, 2) * below.size[:2].min()
+            self.put(above, (x, y, below.center[2] + below.size[2] / 2), yaw + self.rng.normal(0, 0.2))
+            below = above
+
+    def maybe_pile(self, item: Item) -> None:
+        if item.category in _STACKABLE and item.size[2] < 1.2 * item.size[:2].max() and self.chance(0.4):
+            self.pile(item, self.pick((1, 1, 2, 3)))
 
     def put(self, item: Item | None, base: Sequence[float], yaw: float, space: Space | None = None) -> bool:
         """Stands the item with the middle of its base there, unless that space is taken."""

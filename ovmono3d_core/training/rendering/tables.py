@@ -10,7 +10,7 @@ from ovmono3d_core.training.rendering.rooms import QUARTER, Room, lit_scene
 from ovmono3d_core.training.rendering.scene import Item, Scene, about_z
 from ovmono3d_core.training.rendering.stage import Space, Stage
 
-_GROCERIES = ("can", "box", "bottle")
+_GROCERIES, _ON_DESKS = ("can", "box", "bottle"), ("book", "book", "cup", None, None, None, None)
 
 
 def _drop(stage: Stage, item: Item, x: float, y: float, top: float, space: Space) -> None:
@@ -30,8 +30,8 @@ def _drop(stage: Stage, item: Item, x: float, y: float, top: float, space: Space
 
 def table_scene(stage: Stage) -> Scene:
     focal = stage.focal(stage.log_between(450, 1100) if stage.chance(0.8) else stage.log_between(300, 3000))
-    pitch = stage.pitch(stage.between(8, 60) if stage.chance(0.9) else stage.between(60, 85))
-    span = stage.log_between(0.5, 1.3)
+    pitch = stage.pitch(stage.between(8, 60) if stage.chance(0.82) else stage.between(60, 85))
+    span = stage.log_between(0.5, 2)
     distance = max(span * focal / stage.lens.width, 0.45)
     back, rise = distance * math.cos(math.radians(pitch)), distance * math.sin(math.radians(pitch))
     room = Room(stage, back + stage.between(1.5, 2.5), back + stage.between(1.5, 2.5), max(2.6, rise + 1.5))
@@ -49,16 +49,18 @@ def table_scene(stage: Stage) -> Scene:
         stage.block((0, 0, 0), (*half, top - 0.03), cloth)
     space, groceries = Space(*half), stage.pick((0.15, 0.4, 0.85))
     for _ in range(stage.pick(range(18, 48))):
-        item = stage.new("table", stage.pick(_GROCERIES) if stage.chance(groceries) else None)
+        item = stage.new(
+            "table", stage.pick(_GROCERIES) if stage.chance(groceries) else stage.pick(_ON_DESKS)
+        )
         if item is None or item.size.max() > 0.5 * span or item.size[2] > rise + 0.2:
             continue
         if item.category in _GROCERIES:
             item.size *= stage.log_between(0.7, 1.1)
         x, y = stage.rng.normal(0, 0.26 * span, 2)
-        if stage.chance(0.37):
+        if stage.chance(0.1 if item.category == "book" else 0.37):
             _drop(stage, item, x, y, top, space)
-        else:
-            stage.put(item, (x, y, top), stage.any_yaw(), space)
+        elif stage.put(item, (x, y, top), stage.any_yaw(), space):
+            stage.maybe_pile(item)
     heading = stage.any_yaw()
     eye = -back * math.cos(heading), -back * math.sin(heading), max(top + 0.06 + rise, top + 0.1, 0.2)
     return lit_scene(room, stage.view(eye, heading, focal, pitch, 3), [0, 0, top], 2.5, 0.2)
