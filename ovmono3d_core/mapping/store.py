@@ -55,12 +55,12 @@ class Store:
         found, seen = tracks.detections, np.zeros(len(tracks), OBJECT)
         turn, origin = pose[:3, :3], pose[:3, 3]
         view, offsets = seen["views"][:, 0], found.centers - origin
+        for part in (seen, view):
+            part["center"], part["covariance"], part["size"] = found.centers, found.covariances, found.sizes
+            part["clock"], part["odometer"] = clock, odometer
         # The last view of a thing is usually cut by the image's border, and its centre is then a guess.
         boxes, outside = outlines(camera, corners(offsets @ turn, found.sizes, turn.T @ found.rotations))
-        covariances = found.covariances + isotropic(outside * found.sizes.max(axis=1))
-        for part in (seen, view):
-            part["center"], part["covariance"], part["size"] = found.centers, covariances, found.sizes
-            part["clock"], part["odometer"] = clock, odometer
+        view["covariance"] += isotropic(outside * found.sizes.max(axis=1))
         view["source"], view["track"], view["origin"] = tracks.source or -1, tracks.ids, origin
         view["reach"] = ranges = lengths(offsets)
         view["direction"] = offsets / ranges[:, None]
