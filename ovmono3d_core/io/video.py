@@ -181,7 +181,8 @@ class _Timeline:
     def pictures(self, after: float) -> Iterator[Any]:
         interlaced, late = False, 0
         for picture in self._decoded():
-            stamp, missing = picture.time, 0
+            # Not `picture.time`, which PyAV 17 gets wrong for the pictures that are flushed at the end.
+            stamp, missing = None if picture.pts is None else float(picture.pts * self._stream.time_base), 0
             if self._unstamped or stamp is None:
                 stamp = self._waiting[0] if self._waiting else self.seconds - self._offset + self._step
             while self._waiting and self._waiting[0] <= stamp + 1e-6:
