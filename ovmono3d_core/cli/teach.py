@@ -20,7 +20,7 @@ from ovmono3d_core.teaching.pictures import Picture, read_data_set
 from ovmono3d_core.teaching.teacher import Teacher, gathered
 
 _SETTINGS = "max_tiles", "detector", "backend", "precision", "threads", "cache_dir"
-_TOLERANCE = 1.0  # points of AP50 by which text must win
+_USELESS = 1.0  # AP50 of text under which examples are used, even if too few to be judged
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     better = {
         key: gathered(studied, key, teacher.matcher)._replace(calibration=result.calibration)
         for key, result in results.items()
-        if result.after + _TOLERANCE > result.before
+        if result.after > result.before or result.before < _USELESS
     }
     write_taught(arguments.output, better)
 
