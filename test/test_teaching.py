@@ -88,6 +88,14 @@ def test_a_look_alike_is_left_out_and_shown_boxes_can_be_forgotten(detector, fol
     assert score_at(found, BLUE) < 0.1 * score_at(alone, BLUE)
 
 
+def test_the_parts_of_a_large_thing_are_not_taken_for_it(detector, tmp_path):
+    rgb, camera = samples.demo_frame()
+    write_rgb(tmp_path / "one.png", rgb[60:450, 115:685])
+    detector.configure(prompts=[PART], examples={PART: tmp_path / "one.png"})
+    (box,) = detector.detect2d(rgb, camera).boxes2d
+    assert box == pytest.approx([115, 60, 685, 450], abs=30)
+
+
 def test_bad_examples_are_refused_and_the_prompts_stay(detector, folder, tmp_path):
     (tmp_path / "empty").mkdir()
     shutil.copytree(folder, tmp_path / "voc")

@@ -149,16 +149,20 @@ class Matcher(NamedTuple):
     def probabilities(self, found: Boxes, queries: Sequence[Query]) -> Boxes:
         """The boxes that NMS left of `candidates`, each with the probability that it is right."""
         slopes, offsets = np.array([query.calibration for query in queries])[found.queries].T
-        return found._replace(scores=_sigmoid(slopes * (box_terms(found) @ self.box_weights) + offsets))
+        scores = _sigmoid(slopes * (box_terms(found) @ self.box_weights) + offsets)
+        # Of two nested boxes, one is a part or a group. The fitted data has too few large things to say so.
+        better = np.tri(len(scores), k=-1) * (found.queries[:, None] == found.queries) * scores
+        return found._replace(
+            scores=scores * (1 - (better * _nested(found.boxes) ** 2).max(axis=1, initial=0))
+        )
 
 
 def box_terms(found: Boxes) -> np.ndarray:
     """(N, 6) for boxes that come best first. No box's depend on a weaker box."""
     scores = found.scores.clip(1e-12, 1 - 1e-6)
-    logits, areas = np.log(scores / (1 - scores)), box_areas(found.boxes) + 1e-9
+    logits, nested = np.log(scores / (1 - scores)), _nested(found.boxes)
     better = np.tri(len(scores), k=-1) * scores
     alike = better * (found.queries[:, None] == found.queries)
-    nested = box_intersections(found.boxes, found.boxes) / np.minimum(areas, areas[:, None])
     behind_best = ((alike > 0) * (logits - logits[:, None])).max(axis=1, initial=0)
     part, other_part = ((rivals * nested).max(axis=1, initial=0) for rivals in (alike, better - alike))
     # A part has its whole's colours, so its own score then says little.
@@ -170,6 +174,12 @@ def box_terms(found: Boxes) -> np.ndarray:
 @cache
 def fitted_matcher() -> Matcher:
     return Matcher(**{name: array.astype(np.float32) for name, array in load_file(FITTED).items()})
+
+
+def _nested(boxes: np.ndarray) -> np.ndarray:
+    """(N, N): the share of the smaller box of each pair that is in the other."""
+    areas = box_areas(boxes) + 1e-9
+    return box_intersections(boxes, boxes) / np.minimum(areas, areas[:, None])
 
 
 def _logistic_regression(rows: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
