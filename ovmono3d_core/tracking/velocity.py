@@ -77,6 +77,8 @@ def drop_background(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> np.n
 def _from_points(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
     seconds, ranges = motion["seconds"][:, None] + 1e-6, lengths(boxes["centers"])[:, None]
     seen, relative = motion["shift"] / seconds, (motion["shift"] - motion["travel"]) / seconds
+    # Points that triangulate stand still. What they seemed to do came from the range that they had then.
+    seen *= ~boxes["still"][:, None]
     drift, moving = _DRIFT * frame.scale[0], lengths(motion["travel"])[:, None] > 1e-6
     across = np.hypot(drift / frame.camera.K[0, 0], _POINTING_ERROR * moving) * ranges / seconds
     along = 2 * drift / (motion["extent"][:, None] / seconds + 1e-3) * ranges / seconds
