@@ -63,6 +63,7 @@ def is_alive(evidence: np.ndarray) -> np.ndarray:
 
 
 def is_shown(evidence: np.ndarray) -> np.ndarray:
-    """An object that key frames miss is shown for as long as it was detected, unless its points go too."""
-    trusted = (evidence["hits"] > 1) & ((evidence["misses"] == 1) | (evidence["unseen"] <= evidence["age"]))
+    """One miss is forgiven, and a sure object's for as long as it was detected, unless its points go too."""
+    lasting = evidence["sure"] & (evidence["unseen"] <= evidence["age"])
+    trusted = (evidence["hits"] > 1) & ((evidence["misses"] == 1) | lasting)
     return evidence["confirmed"] & ((evidence["misses"] == 0) | (trusted & ~evidence["lost"]))
