@@ -35,7 +35,7 @@ _STEPS = 2, 2  # the guesses and the sizes are linear in the state
 _ALWAYS_UPRIGHT = 0.9  # one crop is too little evidence that such a thing has fallen over
 _SCALE_APPLIES, _SCALE_OUTLIER_RANGE = 0.9, 2.0
 # From this height in metres the ground fixes the range far better than the network, whose errors are biased.
-_HIGH_CAMERA, _HIGH_SHAPE_FACTOR, _HIGH_SCALE_FACTOR = 3.0, 2.35, 1.65
+_HIGH_CAMERA, _HIGH_SHAPE_FACTOR, _HIGH_SCALE_FACTOR = 3.0, 2.35, 3.0
 _VAGUEST = 0.5**2  # past this variance of the log range, its distribution is not known well enough
 _KNOWN_TILT_VARIANCE = np.radians(3) ** 2
 _QUARTER_TURN_VARIANCE = (np.pi / 2) ** 2
