@@ -73,6 +73,6 @@ def test_a_distorted_lens_and_a_depth_behind_the_camera():
 
 
 def test_another_models_weights_are_refused(stored, tmp_path):
-    paper_weights.save(torch.nn.Linear(1, 1), path := tmp_path / "other.safetensors", "gdino3d", "{}")
-    with pytest.raises(InputError, match="holds a 'gdino3d' model"):
+    paper_weights.save(torch.nn.Linear(1, 1), path := tmp_path / "other.safetensors", "other", "{}")
+    with pytest.raises(InputError, match="holds a 'other' model"):
         open_lifter(stored[1].replace(weights=str(path)), "torch")
