@@ -258,6 +258,7 @@ class Stream:
             measured=boxes["measured"],
             seconds=frame.seconds,
             key_frame=key_frame,
+            searched=not self._objects.is_first,
             prompts=settings.prompts,
             source=self._objects.tracker.source,
         )

@@ -161,6 +161,9 @@ class CameraWorker:
         decoded = time.perf_counter()
         try:
             result = self._detect(frame, scene, config)
+            if result.in_fixed is not None and not result.in_fixed.searched:
+                self._health.count("dropped")  # an empty array would say that nothing is there
+                return
             self._publish(frame, result, config, decoded - began, time.perf_counter() - decoded)
             self._check(frame, scene, result, config)
         finally:  # not before, so that the boxes go first

@@ -33,7 +33,7 @@ class Objects:
     def clear(self) -> None:
         """Follow nothing. The tracker still knows where things were, and may give them their ids again."""
         self.rows = np.empty(0, _OBJECT)
-        self._is_first = True
+        self.is_first = True
 
     def follow(self, flow: Flow, last: Frame, frame: Frame) -> bool:
         """Move everything on by a frame. Returns whether an object that is shown has just lost its points."""
@@ -85,14 +85,14 @@ class Objects:
         ranges = measure(new["box"], frame.camera, pixels, depths)
         self._place(new, rows[followed], old["box"][before[followed]], ranges, frame)
         counts = own_points(new["box"], pixels)[1].sum(axis=1)
-        evidence.add_detection(new["evidence"], new["box"]["scores"], counts, self._is_first)
+        evidence.add_detection(new["evidence"], new["box"]["scores"], counts, self.is_first)
 
         missed = np.delete(old, before)
         evidence.add_miss(missed["evidence"])
         overlaps = box_iou(missed["box"]["tight_boxes2d"], found["tight_boxes2d"])
         replaced = (overlaps > _least_overlaps(missed["box"], found)).any(axis=1)
         self.rows = np.concatenate([new, missed[evidence.is_alive(missed["evidence"]) & ~replaced]])
-        self._is_first = False
+        self.is_first = False
 
     def _match(self, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The detections, each under the label that its object has mostly had, and those objects' ids."""

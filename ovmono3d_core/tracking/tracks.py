@@ -22,6 +22,7 @@ class Tracks:
         measured: N flags: whether the range was triangulated from the camera's motion.
         seconds: The frame's time.
         key_frame: Whether fresh detections came with this frame.
+        searched: False while the networks are still busy with a new scene, when no tracks mean nothing.
         prompts: What was looked for, if that is known.
         source: A number that differs between trackers, whose ids may collide.
         stage_seconds: The time that each stage of this frame took.
@@ -34,6 +35,7 @@ class Tracks:
     measured: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
     seconds: float = 0.0
     key_frame: bool = True
+    searched: bool = True
     prompts: tuple[str, ...] = ()
     source: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)

@@ -230,9 +230,10 @@ def test_busy_networks_do_not_hold_a_camera_up_for_long_after_a_cut(world):
     play(world, stream, range(3))
     world.wall, world.floor = world.floor, world.wall
     world.poster = np.array([-0.9, 0.2, 2.5])
-    assert not any(map(len, play(world, stream, range(3, 6))))
+    assert not any(len(tracks) or tracks.searched for tracks in play(world, stream, range(3, 6)))
     executor.finish()
-    assert play(world, stream, [6])[0].ids == [2]
+    (tracks,) = play(world, stream, [6])
+    assert tracks.ids == [2] and tracks.searched
 
 
 def test_an_error_in_the_background_is_raised_once_and_the_stream_goes_on(world):
