@@ -29,6 +29,7 @@ from ovmono3d_ros.messages import make
 
 T = TypeVar("T")
 OPTICAL_FRAME = "camera_optical_frame"
+_DISCOVERY_SECONDS = 0.2  # a service may be seen before it sees its client
 BUILD_SECONDS = 1800  # a first start downloads the model and builds its engine
 
 
@@ -139,15 +140,24 @@ class Client:
 
     def ask(self, kind: Any, service: str, **fields: Any) -> Any:
         """The future of a call to one of the detector's services."""
-        if service not in self._services:
+        is_new = service not in self._services
+        if is_new:
             self._services[service] = self.node.create_client(kind, f"ovmono3d/{service}")
         self.until(self._services[service].service_is_ready)
+        self.pause(_DISCOVERY_SECONDS * is_new)
         return self._services[service].call_async(kind.Request(**fields))
 
     def call(self, kind: Any, service: str, **fields: Any) -> Any:
-        future = self.ask(kind, service, **fields)
-        self.until(future.done)
+        """The answer of a service. Fast DDS drops one for a client that it is still discovering."""
+        lost, future = self._lost_answers(), self.ask(kind, service, **fields)
+        self.until(lambda: future.done() or self._lost_answers() > lost)
+        if not future.done():
+            future = self.ask(kind, service, **fields)
+            self.until(future.done)
         return future.result()
+
+    def _lost_answers(self) -> int:
+        return self._detector.log.count("failed to send response") if self._detector else 0
 
     def set(self, **values: Any) -> Any:
         """The SetParametersResult of setting all of these at once."""
