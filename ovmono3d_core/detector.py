@@ -45,7 +45,8 @@ class Detector:
     """Finds the objects that `prompts` name, as metric cuboids.
 
     The first one on a machine downloads the models and builds their engines. Any number of threads and
-    streams may share one: their frames take turns, and `configure` does not hold them up.
+    streams may share one. They take turns only inside each network, so one frame's work on the CPU overlaps
+    another's on the GPU, and `configure` holds none of them up.
 
     Args:
         prompts: Names, as a list or separated by commas.
@@ -61,7 +62,7 @@ class Detector:
         check_keys(checked, DetectorSettings())
         models = Models(checked)
         self._loaded: Models | None = models
-        self._frame_lock, self._settings_lock = threading.Lock(), threading.Lock()
+        self._settings_lock = threading.Lock()
         taught = retaught(Taught(lambda: models.teacher), checked, DetectorSettings.model_fields)
         self._plan = make_plan(models, checked, taught)
         self._warned: set[str] = set()
@@ -129,8 +130,8 @@ class Detector:
         write_taught(path, {key: own.examples for key, own in prompts.items()})
 
     def close(self) -> None:
-        """Free the models, once the frame in progress is done."""
-        with self._frame_lock:
+        """Free the models, once the frames in progress are done."""
+        with self._settings_lock:
             self._loaded = None
             self._plan = self._plan._replace(taught=Taught(lambda: self.models.teacher), search=None)
 
@@ -163,19 +164,18 @@ class Detector:
         `view_cache` is for a fixed camera, and reuses the candidates of views that have not changed.
         """
         plan = self._plan_for(prompts)
-        settings, mode = plan.settings, plan.mode
+        settings = plan.settings
         self._check(plan, rgb, camera, depth)
         if not settings.prompts:
             return Detections.empty(), {}
 
-        with self._frame_lock:
-            # Boxes that turn out to be out of range must not use up `max_detections`.
-            most = MAX_DETECTIONS if settings.limits_range else settings.max_detections
-            (boxes, scores, queries), seconds = self._boxes(plan, rgb, camera, most, view_cache)
-            started = time.perf_counter()
-            labels, priors = [settings.prompts[query] for query in queries], plan.priors.rows(queries)
-            found = self._lift(mode, LiftInput(rgb, camera, depth, labels, scores, boxes, priors))
-
+        models = self.models  # held, so that `close` cannot take them from this frame
+        # Boxes that turn out to be out of range must not use up `max_detections`.
+        most = MAX_DETECTIONS if settings.limits_range else settings.max_detections
+        (boxes, scores, queries), seconds = _find_boxes(models, plan, rgb, camera, most, view_cache)
+        started = time.perf_counter()
+        labels, priors = [settings.prompts[query] for query in queries], plan.priors.rows(queries)
+        found = self._lift(models, plan.mode, LiftInput(rgb, camera, depth, labels, scores, boxes, priors))
         found = reported(found, queries, plan)
         return found, seconds | {"lift": time.perf_counter() - started}
 
@@ -185,8 +185,9 @@ class Detector:
         self._check(plan, rgb, camera, None)
         if not plan.settings.prompts:
             return Detections2D([], np.empty(0), np.empty((0, 4)))
-        with self._frame_lock:
-            (boxes, scores, queries), _ = self._boxes(plan, rgb, camera, plan.settings.max_detections)
+        (boxes, scores, queries), _ = _find_boxes(
+            self.models, plan, rgb, camera, plan.settings.max_detections
+        )
         return Detections2D([plan.settings.prompts[query] for query in queries], scores, boxes)
 
     def lift(
@@ -216,9 +217,8 @@ class Detector:
         given = np.ones(len(labels)) if scores is None else np.asarray(scores, dtype=float)
         if given.shape != (len(labels),):
             raise InputError(f"scores has shape {given.shape}; {len(labels)} labels need ({len(labels)},)")
-        with self._frame_lock:
-            found = self._lift(plan.mode, LiftInput(rgb, camera, depth, list(labels), given, boxes, priors))
-        return replace(found, scores=given, boxes2d=boxes)
+        seen = LiftInput(rgb, camera, depth, list(labels), given, boxes, priors)
+        return replace(self._lift(self.models, plan.mode, seen), scores=given, boxes2d=boxes)
 
     def stream(self, executor: Executor | None = None, **settings: Any) -> Stream:
         """A `Stream` for one camera. Any number of them may share this detector.
@@ -248,37 +248,8 @@ class Detector:
             self._warned.add(kind)
             log.warning("%s", warning)
 
-    def _boxes(
-        self, plan: Plan, rgb: np.ndarray, camera: Camera, most: int, view_cache: ViewCache | None = None
-    ) -> tuple[Boxes, dict[str, float]]:
-        settings, detector2d, started = plan.settings, self.models.detector2d, time.perf_counter()
-        check_region(settings.region, camera.width, camera.height)
-        turns = quarter_turns(camera.up)
-        upright = np.ascontiguousarray(np.rot90(rgb, turns))
-        views = plan.mode.views(camera, turns, detector2d.layout, settings)
-        run = view_cache or (lambda find, *arguments: find(*arguments))
-        if plan.search is None:
-            candidates = run(detector2d.find, upright, views, plan.queries)
-        else:
-            candidates, by_example = map(
-                list, zip(*run(plan.search.find, upright, views, plan.search), strict=True)
-            )
-        inferred = time.perf_counter()
-
-        limit = MAX_DETECTIONS if settings.region else max(2 * most, _FEWEST_CANDIDATES)
-        weakest = _WEAKEST_CANDIDATE * plan.thresholds.min()
-        found = plan.road_users.assemble(select(views, candidates, weakest, limit), max(upright.shape))
-        if plan.search is not None:
-            found = plan.search.merged(found, views, by_example, weakest, limit)
-        found = found.rows(found.scores >= plan.thresholds[found.queries])
-        found = found._replace(boxes=turned_back(found.boxes, turns, upright.shape))
-        found = plan.mode.revise(found, camera, plan.priors)
-        kept = stands_in(settings.region, found.boxes) & (found.scores >= plan.thresholds[found.queries])
-        found = found.rows(kept).best_first().rows(slice(most))
-        return found, {"network": inferred - started, "select": time.perf_counter() - inferred}
-
-    def _lift(self, mode: Mode, seen: LiftInput) -> Detections:
-        found = self.models.lifter(seen._replace(fixed_camera=mode.fixed_camera))
+    def _lift(self, models: Models, mode: Mode, seen: LiftInput) -> Detections:
+        found = models.lifter(seen._replace(fixed_camera=mode.fixed_camera))
         if seen.depth is not None:
             self._warn_once("depth", depth_warning(found, seen.depth, seen.camera))
         return mode.place(found, seen.camera, seen.priors)
@@ -290,3 +261,38 @@ class Detector:
             if prompts is None
             else make_plan(self.models, plan.settings.replace(prompts=prompts), plan.taught)
         )
+
+
+def _find_boxes(
+    models: Models,
+    plan: Plan,
+    rgb: np.ndarray,
+    camera: Camera,
+    most: int,
+    view_cache: ViewCache | None = None,
+) -> tuple[Boxes, dict[str, float]]:
+    settings, detector2d, started = plan.settings, models.detector2d, time.perf_counter()
+    check_region(settings.region, camera.width, camera.height)
+    turns = quarter_turns(camera.up)
+    upright = np.ascontiguousarray(np.rot90(rgb, turns))
+    views = plan.mode.views(camera, turns, detector2d.layout, settings)
+    run = view_cache or (lambda find, *arguments: find(*arguments))
+    if plan.search is None:
+        candidates = run(detector2d.find, upright, views, plan.queries)
+    else:
+        candidates, by_example = map(
+            list, zip(*run(plan.search.find, upright, views, plan.search), strict=True)
+        )
+    inferred = time.perf_counter()
+
+    limit = MAX_DETECTIONS if settings.region else max(2 * most, _FEWEST_CANDIDATES)
+    weakest = _WEAKEST_CANDIDATE * plan.thresholds.min()
+    found = plan.road_users.assemble(select(views, candidates, weakest, limit), max(upright.shape))
+    if plan.search is not None:
+        found = plan.search.merged(found, views, by_example, weakest, limit)
+    found = found.rows(found.scores >= plan.thresholds[found.queries])
+    found = found._replace(boxes=turned_back(found.boxes, turns, upright.shape))
+    found = plan.mode.revise(found, camera, plan.priors)
+    kept = stands_in(settings.region, found.boxes) & (found.scores >= plan.thresholds[found.queries])
+    found = found.rows(kept).best_first().rows(slice(most))
+    return found, {"network": inferred - started, "select": time.perf_counter() - inferred}

@@ -22,11 +22,16 @@ class _KeyFrame:
     rgb: np.ndarray
     turns: int
     asked: tuple[View, Any] | None = None  # the view and the queries that `candidates` answer
-    candidates: Candidates | None = None
+    candidates: Any = None
+
+    def answers(self, view: View, queries: Any) -> bool:
+        """The settings may have changed since its batch ran."""
+        return self.asked is not None and self.asked[0] == view and self.asked[1] is queries
 
 
 class BatchingExecutor(ThreadPoolExecutor):
-    """One thread in which streams take turns at a detector: first come, first served.
+    """Runs streams' key frames, first come, first served. With two threads, one frame's work on the CPU
+    overlaps the next one's on the GPU.
 
     When a key frame of a single view runs, those of the same size that are waiting join its batch. None waits
     for a batch to fill. Tiled frames are batches already, and other jobs run as they are.
@@ -36,8 +41,8 @@ class BatchingExecutor(ThreadPoolExecutor):
     """
 
     def __init__(self, timed: Callable[..., Any]) -> None:
-        super().__init__(1)
-        self._timed, self._lock = timed, threading.Lock()
+        super().__init__(2)
+        self._timed, self._lock, self._turn = timed, threading.Lock(), threading.Lock()
         self._waiting: list[_KeyFrame] = []
 
     def submit(self, job: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
@@ -60,26 +65,26 @@ class BatchingExecutor(ThreadPoolExecutor):
     ) -> list[Candidates]:
         if len(views) > 1:
             return find(upright, views, queries)
-        (view,), height = views, len(upright)
-        # The settings may have changed since its batch ran.
-        if frame.candidates and frame.asked and frame.asked[0] == view and frame.asked[1] is queries:
-            return [frame.candidates]
+        if not frame.answers(views[0], queries):
+            with self._turn:
+                if not frame.answers(views[0], queries):  # or the batch that it waited for took it along
+                    self._run_batch(frame, find, upright, views[0], queries)
+        return [frame.candidates]
+
+    def _run_batch(self, frame: _KeyFrame, find: Find, upright: np.ndarray, view: View, queries: Any) -> None:
+        height = len(upright)
         with self._lock:
             others = [
                 other
                 for other in self._waiting
                 if other is not frame and other.asked is None and _upright(other).shape == upright.shape
             ][: max(MAX_FRAME_SIDE // height - 1, 0)]
-        if not others:
-            return find(upright, views, queries)
         # The network takes one picture and any views of it, so the frames go one under another.
-        stack = np.concatenate([upright, *map(_upright, others)])
+        stack = np.concatenate([upright, *map(_upright, others)]) if others else upright
         tops = range(0, len(stack), height)
         moved = [view._replace(top=view.top + top, bottom=view.bottom + top) for top in tops]
-        own, *found = find(stack, moved, queries)
-        for other, candidates in zip(others, found, strict=True):
-            other.asked, other.candidates = (view, queries), candidates
-        return [own]
+        for each, candidates in zip((frame, *others), find(stack, moved, queries), strict=True):
+            each.candidates, each.asked = candidates, (view, queries)
 
 
 def _upright(frame: _KeyFrame) -> np.ndarray:

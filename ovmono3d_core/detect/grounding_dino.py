@@ -14,7 +14,7 @@ from ovmono3d_core.detect.owl import network_specs
 from ovmono3d_core.detect.spelling import encode_spelling
 from ovmono3d_core.detect.views import Candidates, Layout, View
 from ovmono3d_core.engines.gpu import has_gpu
-from ovmono3d_core.engines.torch.device import torch_device
+from ovmono3d_core.engines.torch.device import one_at_a_time, torch_device
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.networks.crop_design import stored_kind, weights_path
@@ -63,6 +63,7 @@ class GroundingDinoDetector:
     def encode(self, phrases: Sequence[str]) -> np.ndarray:
         return encode_spelling(phrases)
 
+    @one_at_a_time()
     @torch.no_grad()
     def find(self, rgb: np.ndarray, views: Sequence[View], queries: list[Caption]) -> list[Candidates]:
         """One pass for each view and caption."""

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.engines.torch.device import torch_device
+from ovmono3d_core.engines.torch.device import one_at_a_time, torch_device
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.lift.lifter import LiftInput
@@ -28,6 +28,7 @@ class GroundingDinoLifter:
         self._network.load(path)
         self._network.to(self._device).eval()
 
+    @one_at_a_time()
     @torch.no_grad()
     def __call__(self, seen: LiftInput) -> Detections:
         if not seen.labels:
