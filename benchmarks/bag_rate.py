@@ -47,16 +47,12 @@ BAGS += [(1280, 720, "raw", 10 * FRAMES)]
 def record(path: Path, width: int, height: int, kind: str, frames: int) -> Path:
     rgb, camera = demo_frame()
     scale = np.diag([width / camera.width, height / camera.height, 1])
-    rgb, camera = (
-        cv2.resize(rgb, (width, height)),
-        replace(camera, K=scale @ camera.K, width=width, height=height),
-    )
+    rgb = cv2.resize(rgb, (width, height))
+    camera = replace(camera, K=scale @ camera.K, width=width, height=height)
     encoder, pose = av.CodecContext.create("libx264", "w"), np.eye(4)
     encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
-    encoder.time_base, encoder.options = (
-        Fraction(1, 10),
-        {"preset": "veryfast", "tune": "zerolatency", "g": "10"},
-    )
+    encoder.time_base = Fraction(1, 10)
+    encoder.options = {"preset": "veryfast", "tune": "zerolatency", "g": "10"}
     rng = np.random.default_rng(0)
 
     def message(header: Any, number: int) -> Any:

@@ -110,12 +110,10 @@ class Traffic:
     """Draws vehicles over the empty junction, with flat shadows. `Renderer` takes ten times as long."""
 
     def __init__(self, library: Library, empty: Scene, background: np.ndarray) -> None:
-        self._library, self._view, self._sun, self._background = (
-            library,
-            empty.view,
-            empty.light.sun,
-            background,
-        )
+        self._library = library
+        self._view = empty.view
+        self._sun = empty.light.sun
+        self._background = background
         gl = moderngl.create_context(standalone=True, backend="egl")
         self._program = program = gl.program(shaders.SURFACE["vertex_shader"], PAINT)
         names = "position", "layer", "uv", "normal", "group", "colour", "gloss"
@@ -182,10 +180,8 @@ def main() -> None:
             shown = []
             for vehicle in vehicles:
                 (place, yaw), item = vehicle.pose(), vehicle.item
-                item.center, item.rotation = (
-                    np.array([place.real, place.imag, item.size[2] / 2]),
-                    about_z(yaw),
-                )
+                item.center = np.array([place.real, place.imag, item.size[2] / 2])
+                item.rotation = about_z(yaw)
                 rows.append(
                     [
                         vehicle.number,

@@ -56,10 +56,8 @@ def product_scenes(path: Path) -> dict[int, list[Photo]]:
     for image in document["images"]:
         rows = [row for row in document["annotations"] if row["image_id"] == image["id"]]
         boxes, labels = (np.array([row[key] for row in rows]) for key in ("bbox2D_trunc", "product"))
-        camera, cut = (
-            Camera(image["K"], image["width"], image["height"]),
-            [row["truncation"] > 1 / 3 for row in rows],
-        )
+        camera = Camera(image["K"], image["width"], image["height"])
+        cut = [row["truncation"] > 1 / 3 for row in rows]
         photo = Photo(path.parent / image["file_path"], 0, camera, names, boxes, labels, np.array(cut))
         scenes.setdefault(image["scene"], []).append(photo)
     return scenes
@@ -84,11 +82,9 @@ def write_crops(chosen: list[Photo], folder: Path) -> dict[str, Path]:
 def products(path: Path, scratch: Path) -> None:
     scenes = product_scenes(path)
     every = [photo for scene in scenes.values() for photo in scene]
-    detector, truths, rows = (
-        Detector(every[0].prompts, lifter="prior", score_threshold=0),
-        count_truths(every),
-        [],
-    )
+    detector = Detector(every[0].prompts, lifter="prior", score_threshold=0)
+    truths = count_truths(every)
+    rows = []
     for number, scene in scenes.items():
         others = [photo for other in scenes.values() if other is not scene for photo in other]
         detector.configure(examples=write_crops(others, scratch / str(number)))

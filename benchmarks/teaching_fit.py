@@ -209,10 +209,8 @@ def fit_weights(matcher: Matcher, every: list[Search]) -> Matcher:
 def judged(matcher: Matcher, every: list[Search], count_small: bool = False) -> tuple[np.ndarray, ...]:
     parts = []
     for search in every:
-        photo, candidates = (
-            search.frame.photo,
-            matcher.candidates(search.regions, list(search.queries.values())),
-        )
+        photo = search.frame.photo
+        candidates = matcher.candidates(search.regions, list(search.queries.values()))
         found, _ = suppress(search.frame.studied.views, [candidates], 0, 60)
         labels = np.array(list(search.queries))[found.queries]
         verdicts = photo.judge(found.boxes, labels, photo.crowds if count_small else photo.ignored)

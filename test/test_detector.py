@@ -56,10 +56,8 @@ def test_a_camera_on_its_side_or_upside_down_sees_the_same_world(detector, turns
     camera = camera.mounted(None, 0, roll)
     rolled = detector(rgb, camera)[0]
     assert rolled.scores == pytest.approx(level.scores, rel=0.1)
-    (ahead, *across), (level_ahead, *level_across) = (
-        rolled.centers[0] @ level_axes(camera.up),
-        level.centers[0] @ level_axes(UPRIGHT),
-    )
+    ahead, *across = rolled.centers[0] @ level_axes(camera.up)
+    level_ahead, *level_across = level.centers[0] @ level_axes(UPRIGHT)
     # The crops are a pixel apart, and the network's range moves a few percent with that.
     assert ahead == pytest.approx(level_ahead, rel=0.06) and across == pytest.approx(level_across, abs=0.04)
 

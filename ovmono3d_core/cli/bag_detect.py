@@ -135,11 +135,9 @@ class _Job:
     """The command's settings, checked, and its work on one bag. The models are loaded when first needed."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._video, self._map_file, self._copies = (
-            arguments.video,
-            arguments.map_file,
-            not arguments.results_only,
-        )
+        self._video = arguments.video
+        self._map_file = arguments.map_file
+        self._copies = not arguments.results_only
         if self._map_file:
             if self._map_file.suffix.lower() != ".json":
                 raise InputError(f"cannot write a map to {self._map_file}; use a name that ends in .json")

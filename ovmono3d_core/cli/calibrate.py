@@ -90,10 +90,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings, known = (
-        options.read_settings(arguments, DetectorSettings),
-        options.read_settings(arguments, CameraSettings),
-    )
+    settings = options.read_settings(arguments, DetectorSettings)
+    known = options.read_settings(arguments, CameraSettings)
     intrinsics, source = Intrinsics(arguments, required=False), arguments.path
     points = read_ground_points(arguments.ground_points) if arguments.ground_points else None
     if arguments.frames < 1:
@@ -144,10 +142,8 @@ def run(arguments: argparse.Namespace) -> None:
         if distances := arguments.known_distance or []:
             mount = with_distances(mount, camera, distances)
             evidence += f", and {len(distances)} known distance" + "s" * (len(distances) > 1)
-        transform, marks = (
-            site_transform(mount.up, mount.height),
-            np.reshape([each[:4] for each in distances], (-1, 2)),
-        )
+        transform = site_transform(mount.up, mount.height)
+        marks = np.reshape([each[:4] for each in distances], (-1, 2))
 
     parameters |= files.mount_parameters(mount)
     if not is_bag(source) or intrinsics.given or own_camera is None:  # else the driver's CameraInfo serves

@@ -61,10 +61,8 @@ def _clip(path: Path, arguments: argparse.Namespace) -> Recording:
 
 
 def _bag(path: Path, arguments: argparse.Namespace) -> Recording:
-    intrinsics, topics = (
-        Intrinsics(arguments, required=False),
-        options.read_settings(arguments, TopicSettings),
-    )
+    intrinsics = Intrinsics(arguments, required=False)
+    topics = options.read_settings(arguments, TopicSettings)
     if intrinsics.given and not intrinsics.settings.calibration_file:
         raise InputError("a bag's intrinsics come from its CameraInfo or from --calibration-file")
     bag, problems = Bag(path), list[str]()

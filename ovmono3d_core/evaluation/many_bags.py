@@ -28,10 +28,8 @@ def store_boxes(dataset: Dataset, source: Source, limit: int | None, path: Path)
         name: np.concatenate([getattr(found, name) for found in parts]) for name in _COLUMNS[1:]
     }
     columns["labels"] = np.array([label for found in parts for label in found.labels], str)
-    columns["frames"], columns["counts"] = (
-        np.array(list(boxes), str),
-        np.array([*map(len, boxes.values())], int),
-    )
+    columns["frames"] = np.array(list(boxes), str)
+    columns["counts"] = np.array([*map(len, boxes.values())], int)
     columns["seconds"] = np.array(source.seconds if isinstance(source, Live) else [])
     with atomic_output(path) as partial:
         np.savez(partial, **columns)

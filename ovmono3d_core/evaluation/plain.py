@@ -63,10 +63,8 @@ class Errors:
 
     def faults_per_frame(self) -> np.ndarray:
         """How many objects are missed or badly placed, plus how many boxes are false."""
-        missed, misplaced = (
-            self.pooled & ~self.is_found,
-            self.pooled & (self.values["relative"] > _WELL_PLACED),
-        )
+        missed = self.pooled & ~self.is_found
+        misplaced = self.pooled & (self.values["relative"] > _WELL_PLACED)
         frames = np.concatenate([self.frames[missed | misplaced], self.false_frames])
         return np.bincount(frames, minlength=self.table.frame_count)
 

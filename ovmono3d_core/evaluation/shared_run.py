@@ -21,11 +21,9 @@ class Pooled:
         shares, seconds, cues, protocols = zip(
             *group.gather((mine, live.seconds, live.cues, live.protocols)), strict=True
         )
-        live.seconds, live.cues, live.protocols = (
-            list(chain(*seconds)),
-            set().union(*cues),
-            set().union(*protocols),
-        )
+        live.seconds = list(chain(*seconds))
+        live.cues = set().union(*cues)
+        live.protocols = set().union(*protocols)
         self._live, self._shares, self._place = live, shares, 0
 
     def __call__(self, frame: Frame) -> Detections:

@@ -49,11 +49,9 @@ class Boxes:
         self.categories = np.array([of_label[label] for label in labels], dtype=int)
         self.frames = np.repeat(np.arange(len(per_frame)), [len(boxes) for boxes in per_frame])
         self.groups = self.frames * (len(categories) + 1) + self.categories + 1
-        self.scores, self.boxes2d, self.covariances = (
-            joined("scores"),
-            joined("boxes2d"),
-            joined("covariances"),
-        )
+        self.scores = joined("scores")
+        self.boxes2d = joined("boxes2d")
+        self.covariances = joined("covariances")
         self.centers, self.sizes, self.rotations = joined("centers"), joined("sizes"), joined("rotations")
 
     def __len__(self) -> int:

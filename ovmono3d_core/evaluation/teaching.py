@@ -102,10 +102,8 @@ def _ranked(
 
 def _verdicts(studied: Studied, found: Boxes, names: Sequence[str]) -> np.ndarray:
     """1 for a right box, 0 for a wrong one, and NaN for one in a crowd."""
-    crowds, alike = (
-        studied.picture.crowds,
-        np.array(names)[found.queries, None] == np.array(studied.picture.labels, str),
-    )
+    crowds = studied.picture.crowds
+    alike = np.array(names)[found.queries, None] == np.array(studied.picture.labels, str)
     overlaps = box_iou(found.boxes, studied.boxes) * alike * ~crowds
     boxes, truths = np.nonzero(overlaps >= _RIGHT_IOU)
     taken = greedy(boxes, truths, np.lexsort((-overlaps[boxes, truths], -found.scores[boxes])))

@@ -76,10 +76,8 @@ def assert_agrees_with_fp32(frames):
                 twins = those[overlaps.argmax(axis=1)]
                 assert list(twins.labels) == list(these.labels), name
                 shifts = np.linalg.norm(twins.centers - these.centers, axis=1)
-                overlap, shift = (
-                    overlaps.max(axis=1).min(),
-                    max(shifts / np.linalg.norm(these.centers, axis=1)),
-                )
+                overlap = overlaps.max(axis=1).min()
+                shift = max(shifts / np.linalg.norm(these.centers, axis=1))
                 print(f"{name}: {len(these)} boxes, least IoU {overlap:.3f}, centres within {shift:.2%}")
                 assert overlap > 0.95 and shift < 0.01, name
 

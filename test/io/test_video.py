@@ -100,10 +100,8 @@ def test_a_half_copied_file_gives_its_frames_and_says_so(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".ts"])
 def test_cut_or_corrupted_bytes_give_frames_or_a_clear_error(tmp_path, suffix):
-    whole, rng = (
-        np.frombuffer(encode(path := tmp_path / f"in{suffix}", 2).read_bytes(), np.uint8),
-        np.random.default_rng(0),
-    )
+    whole = np.frombuffer(encode(path := tmp_path / f"in{suffix}", 2).read_bytes(), np.uint8)
+    rng = np.random.default_rng(0)
     for trial in range(20):
         data = whole[: rng.integers(len(whole))].copy() if trial % 2 else whole.copy()
         for start in rng.integers(0, len(data), 4):

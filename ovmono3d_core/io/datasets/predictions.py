@@ -125,10 +125,8 @@ def _columns(results: list[_Result], first: int, only_2d: bool) -> tuple[Any, ..
         if wrong.any():
             raise ValueError(f"result number {first + wrong.argmax() + 1} {cause}")
 
-    scores, boxes2d = (
-        np.array([result.score for result in results]),
-        np.array([result.bbox for result in results]),
-    )
+    scores = np.array([result.score for result in results])
+    boxes2d = np.array([result.bbox for result in results])
     boxes2d[:, 2:] += boxes2d[:, :2]
     points = np.zeros((len(results), 8, 3)) if only_2d else _stacked([result.bbox3D for result in results], 8)
     covariances = _stacked([result.covariance or _UNKNOWN_COVARIANCE for result in results], 3)

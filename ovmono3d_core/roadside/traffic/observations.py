@@ -100,10 +100,8 @@ class Observer:
             rows = self._with_detections(rows, tracks, found)
         elif not tracks.key_frame:
             before = [self._last_centers.get(number, np.full(3, np.nan)) for number in tracks.ids]
-            rows["step"], rows["step_seconds"] = (
-                centers - np.reshape(before, (-1, 3)),
-                seconds - self._last_seconds,
-            )
+            rows["step"] = centers - np.reshape(before, (-1, 3))
+            rows["step_seconds"] = seconds - self._last_seconds
         rows["seconds"] = self._last_seconds = seconds
         self._last_centers = dict(zip(tracks.ids, centers, strict=True))
         return rows
@@ -115,12 +113,10 @@ class Observer:
             return rows
         seen = _blank(len(found))
         seen["track"] = -(self._first_id + self._unconfirmed + 1 + np.arange(len(found)))
-        seen["box"], seen["center"], seen["size"], seen["score"] = (
-            boxes,
-            found.centers,
-            found.sizes,
-            found.scores,
-        )
+        seen["box"] = boxes
+        seen["center"] = found.centers
+        seen["size"] = found.sizes
+        seen["score"] = found.scores
         lengthwise = found.rotations[:, :, 0] @ self._site.pose[:3, :3].T
         seen["yaw"] = np.arctan2(lengthwise[:, 1], lengthwise[:, 0])
         seen["label"] = [self._detector.settings.prompts.index(label) for label in found.labels]
@@ -132,10 +128,8 @@ class Observer:
         overlaps = box_iou(boxes, tracks.detections.tight_boxes2d)
         mine, theirs = np.flatnonzero(overlaps.max(axis=1) > _LEAST_IOU), overlaps.argmax(axis=1)
         mine = mine[overlaps.argmax(axis=0)[theirs[mine]] == mine]
-        seen["track"][mine], seen["followed"][mine] = (
-            rows["track"][theirs[mine]],
-            rows["followed"][theirs[mine]],
-        )
+        seen["track"][mine] = rows["track"][theirs[mine]]
+        seen["followed"][mine] = rows["followed"][theirs[mine]]
         return np.concatenate([seen, np.delete(rows, theirs[mine])])
 
 

@@ -62,10 +62,8 @@ class PathPictures:
         near = seen[ranges <= max(_PLAN_REACH * site.eye[2], 3 * ranges.min(initial=np.inf))]
         shown = np.vstack([near, site.eye[:2], *lines.values(), *zones.values()])
         low, high = shown.min(axis=0) - 2, shown.max(axis=0) + 2
-        self._corner, self._scale = (
-            np.array([low[0], high[1]]),
-            _PLAN_SIDE / (high - low).max() * np.array([1, -1]),
-        )
+        self._corner = np.array([low[0], high[1]])
+        self._scale = _PLAN_SIDE / (high - low).max() * np.array([1, -1])
         width, height = np.ceil((high - low) * self._scale[0]).astype(int)
         pixels = site.pixels(np.indices((width, height)).T.reshape(-1, 2) / self._scale + self._corner)
         pixels = np.nan_to_num(pixels, nan=-9).clip(-9, 3e4).astype(np.float32).reshape(height, width, 2)
@@ -99,12 +97,10 @@ class StudyVideo:
     """The recording with each road user's smoothed box. They come in no order, so they wait in `scratch`."""
 
     def __init__(self, scratch: Path, site: Site, lines: Shapes, zones: Shapes) -> None:
-        self._scratch, self._site, self._shapes, self._labels = (
-            scratch,
-            site,
-            (lines, zones),
-            dict[str, int](),
-        )
+        self._scratch = scratch
+        self._site = site
+        self._shapes = (lines, zones)
+        self._labels = dict[str, int]()
 
     def add(self, user: RoadUser) -> None:
         poses = np.zeros(len(user.seconds), _POSE)

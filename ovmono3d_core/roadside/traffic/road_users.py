@@ -52,10 +52,8 @@ def road_users(parts: Iterable[np.ndarray], site: Site, settings: DetectorSettin
 
 def _class_of(track: Track, settings: DetectorSettings) -> str:
     """The detector calls most vans cars, but a whole track's size tells the two apart."""
-    label, named = (
-        settings.prompts[track.label],
-        {singular_key(prompt): prompt for prompt in settings.prompts},
-    )
+    label = settings.prompts[track.label]
+    named = {singular_key(prompt): prompt for prompt in settings.prompts}
     if singular_key(label) != "car" or "van" not in named:
         return label
     (names, table), costs = read_table(), []

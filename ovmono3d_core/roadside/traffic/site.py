@@ -55,10 +55,8 @@ class Site:
         level = np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-9
         ranges, angles = np.hypot(level, drop), pixel_errors / self.camera.K.diagonal()[:2]
         away = (offsets + 1e-9) / level
-        across, along = (
-            away[:, ::-1] * (-1, 1) * ranges * angles[:, :1],
-            away * ranges**2 / drop * angles[:, 1:],
-        )
+        across = away[:, ::-1] * (-1, 1) * ranges * angles[:, :1]
+        along = away * ranges**2 / drop * angles[:, 1:]
         return across[:, None] * across[..., None] + along[:, None] * along[..., None]
 
     def speed_errors(self, places: np.ndarray, headings: np.ndarray) -> np.ndarray:
@@ -66,10 +64,8 @@ class Site:
         if self.mount_covariance is None:
             return np.zeros(len(places))
         ahead = places + 0.1 * np.column_stack([np.cos(headings), np.sin(headings)])
-        ends, angles = (
-            np.stack([self.in_camera(places), self.in_camera(ahead)]),
-            angles_from_up(self.pose[2, :3]),
-        )
+        ends = np.stack([self.in_camera(places), self.in_camera(ahead)])
+        angles = angles_from_up(self.pose[2, :3])
 
         def log_lengths(change: np.ndarray) -> np.ndarray:
             rays = ends @ level_axes(up_from_angles(*(angles + change)))

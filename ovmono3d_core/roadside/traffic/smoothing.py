@@ -142,10 +142,8 @@ def _waiting(seconds: np.ndarray, first: int, count: int) -> tuple[_Measures, np
     after = np.searchsorted(seconds, times).clip(1, len(seconds) - 1)
     start, end = seconds[after - 1], seconds[after]
     points = np.flatnonzero((end - start > LONGEST_GAP) & (times > start + 1) & (times < end - 1))
-    weights, informations = (
-        np.tile([-1 / STEP, 1 / STEP], (len(points), 1)),
-        np.tile(np.eye(2), (len(points), 1, 1)),
-    )
+    weights = np.tile([-1 / STEP, 1 / STEP], (len(points), 1))
+    informations = np.tile(np.eye(2), (len(points), 1, 1))
     return _Measures(points, weights, np.zeros((len(points), 2)), informations), np.ones(len(points))
 
 

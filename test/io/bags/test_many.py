@@ -46,10 +46,8 @@ def test_a_bad_bag_is_reported_and_a_rerun_does_only_what_is_missing(fleet, caps
 
 
 def test_one_report_scores_every_bag(fleet, tmp_path, monkeypatch, capsys):
-    report, outputs = (
-        tmp_path / "report.json",
-        ("--progress", tmp_path / "kept", "--pictures", tmp_path / "seen"),
-    )
+    report = tmp_path / "report.json"
+    outputs = ("--progress", tmp_path / "kept", "--pictures", tmp_path / "seen")
     command = list(map(str, ["eval", fleet, "--truth-topic", "/labels", "--json", report, *outputs]))
     assert main(command) == 1
     first = json.loads(report.read_text())

@@ -32,10 +32,8 @@ def scene_depth(camera, pose, shape):
 @pytest.mark.parametrize("seed", range(2))
 def test_reprojected_depth_is_what_the_other_camera_would_measure(seed, distortion):
     rng, pose = np.random.default_rng(seed), np.eye(4)
-    pose[:3, :3], pose[:3, 3] = (
-        Rotation.from_rotvec(rng.normal(0, 0.02, 3)).as_matrix(),
-        rng.normal(0, 0.04, 3),
-    )
+    pose[:3, :3] = Rotation.from_rotvec(rng.normal(0, 0.02, 3)).as_matrix()
+    pose[:3, 3] = rng.normal(0, 0.04, 3)
     camera = Camera([[910, 0, 650], [0, 910, 350], [0, 0, 1]], 1280, 720, distortion=distortion)
     depth = reproject(scene_depth(SENSOR, pose, (480, 848)), SENSOR, camera, pose)
     truth = scene_depth(camera, np.eye(4), depth.shape)

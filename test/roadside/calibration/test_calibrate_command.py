@@ -86,19 +86,15 @@ def test_a_bag_brings_its_own_intrinsics_but_not_its_mount(run, tmp_path, pole):
 
 
 def test_surveyed_points_put_the_nodes_boxes_in_the_sites_frame(run, tmp_path, pole):
-    camera, places = (
-        pole(roll=2),
-        np.array([[500_020.0, 30, 0], [500_027, 22, 0], [500_060, 45, 0], [500_040, 62, 0]]),
-    )
+    camera = pole(roll=2)
+    places = np.array([[500_020.0, 30, 0], [500_027, 22, 0], [500_060, 45, 0], [500_040, 62, 0]])
     transform = site_transform(camera.up, 7, 500_005 + 8j, 0.8)
     seen = (places - transform[:3, 3]) @ transform[:3, :3]
     rows = np.hstack([camera.project(seen), places[:, :2]])
     np.savetxt(tmp_path / "points.csv", rows, delimiter=",", header="u,v,x,y", comments="")
     assert run("road.jpg", "--ground-points", "points.csv") == 0
-    view, site = (
-        as_the_node_sees_it(tmp_path),
-        yaml.safe_load((tmp_path / "calibration/site.yaml").read_text()),
-    )
+    view = as_the_node_sees_it(tmp_path)
+    site = yaml.safe_load((tmp_path / "calibration/site.yaml").read_text())
     assert view.output_frame == "site" and pytest.approx(camera.K, abs=0.5) == view.camera.K
     for written in view.output_from_camera, np.array(site["site_from_camera"]):
         assert written == pytest.approx(transform, abs=0.01, rel=0)
