@@ -131,10 +131,10 @@ class Traffic:
         self._target.use()
         gl.enable(moderngl.DEPTH_TEST)
         view = empty.view
-        x, y, depth = view.camera.K @ np.column_stack([view.rotation, -view.rotation @ view.eye])
+        x, y, depth = view.camera.K @ np.column_stack([view.rotation, -view.rotation @ view.position])
         matrix = np.array([2 * x / SIZE[0] - depth, 2 * y / SIZE[1] - depth, depth - (0, 0, 0, 2), depth])
         program["view"].write(matrix.T.astype(np.float32).tobytes())
-        program["eye"], program["sun"] = tuple(view.eye), tuple(self._sun)
+        program["eye"], program["sun"] = tuple(view.position), tuple(self._sun)
 
     def picture(self, items: list[Item]) -> np.ndarray:
         view, sun, shade = self._view, self._sun, np.full(self._background.shape, 255, np.uint8)

@@ -32,7 +32,7 @@ from ovmono3d_core.teaching.examples import Examples
 from ovmono3d_core.teaching.matching import FITTED, Matcher, Query, box_terms
 from ovmono3d_core.teaching.pictures import Picture
 from ovmono3d_core.teaching.regions import COLOURS, FEATURES, Regions, colour_histograms
-from ovmono3d_core.teaching.teacher import Studied, Teacher, gathered
+from ovmono3d_core.teaching.teacher import EncodedPicture, Teacher, collect_examples
 
 SPACE_ROUNDS, SHIFT_ROUNDS, WEIGHT_ROUNDS, HELD_ROUND = range(6), range(2), (6, 7, 8), 9
 TEACHING_FRAMES = 8  # of a round; the rest are searched
@@ -42,7 +42,7 @@ SHIFT_WEIGHT = 4
 
 class Frame(NamedTuple):
     photo: Photo
-    studied: Studied
+    encoded: EncodedPicture
     names: list[str]  # of its text prompts; rendered objects have no names that mean anything
 
 
@@ -54,7 +54,7 @@ class Search(NamedTuple):
 
     @property
     def regions(self) -> Regions:
-        (regions,), names = self.frame.studied.regions, self.frame.names
+        (regions,), names = self.frame.encoded.regions, self.frame.names
         text = np.pad(regions.text, ((0, 0), (0, 1), (0, 0)))
         return regions._replace(text=text[:, [names.index(n) if n in names else -1 for n in self.queries]])
 
@@ -66,18 +66,20 @@ def frames_of(teacher: Teacher, path: Path, named: bool) -> list[Frame]:
         picture = Picture(photo.path, boxes, list(map(singular_key, photo.labels)), photo.ignored)
         names = photo.prompts if named else []
         frames.append(
-            Frame(photo, teacher.study(picture, 1, list(map(singular_key, names or ["object"]))), names)
+            Frame(
+                photo, teacher.encode_picture(picture, 1, list(map(singular_key, names or ["object"]))), names
+            )
         )
     return frames
 
 
 def truths(frames: list[Frame]) -> tuple[np.ndarray, np.ndarray]:
-    descriptors = np.concatenate([frame.studied.descriptors for frame in frames]).astype(np.float32)
-    return descriptors, np.concatenate([frame.photo.labels[frame.studied.rows] for frame in frames])
+    descriptors = np.concatenate([frame.encoded.descriptors for frame in frames]).astype(np.float32)
+    return descriptors, np.concatenate([frame.photo.labels[frame.encoded.rows] for frame in frames])
 
 
 def likeliest(frames: list[Frame]) -> np.ndarray:
-    return np.concatenate([frame.studied.regions[0].descriptors[:LIKELIEST] for frame in frames], dtype="f")
+    return np.concatenate([frame.encoded.regions[0].descriptors[:LIKELIEST] for frame in frames], dtype="f")
 
 
 def whitening(covariance: np.ndarray, kept: int) -> np.ndarray:
@@ -148,9 +150,9 @@ def lessons(
         name: own._replace(positives=own.positives + matcher.crop_shift) for name, own in cropped.items()
     }
     yield {name: matcher.query(own) for name, own in shifted.items()}
-    counts, studied = Counter(truths(frames)[1].tolist()), [frame.studied for frame in frames]
+    counts, encoded = Counter(truths(frames)[1].tolist()), [frame.encoded for frame in frames]
     yield {
-        name: matcher.query(gathered(studied, singular_key(name), matcher))
+        name: matcher.query(collect_examples(encoded, singular_key(name), matcher))
         for name in counts
         if counts[name] > 1
     }
@@ -191,7 +193,7 @@ def fit_softmax(groups: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
 def fit_weights(matcher: Matcher, every: list[Search]) -> Matcher:
     by_count: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     for search in every:
-        photo, regions, (view,) = search.frame.photo, search.regions, search.frame.studied.views
+        photo, regions, (view,) = search.frame.photo, search.regions, search.frame.encoded.views
         overlaps = box_iou(regions.boxes * np.tile(np.divide(view[2:4], view[4:]), 2), photo.boxes)
         pairs = (overlaps >= 0.5)[:, :, None] & (photo.labels[:, None] == list(search.queries))
         right = pairs[:, ~photo.crowds].any(axis=1)
@@ -211,7 +213,7 @@ def judged(matcher: Matcher, every: list[Search], count_small: bool = False) -> 
     for search in every:
         photo = search.frame.photo
         candidates = matcher.candidates(search.regions, list(search.queries.values()))
-        found, _ = suppress(search.frame.studied.views, [candidates], 0, 60)
+        found, _ = suppress(search.frame.encoded.views, [candidates], 0, 60)
         labels = np.array(list(search.queries))[found.queries]
         verdicts = photo.judge(found.boxes, labels, photo.crowds if count_small else photo.ignored)
         parts.append((box_terms(found), verdicts))

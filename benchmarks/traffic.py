@@ -221,7 +221,7 @@ def calibrated(site, video, distances, settings):
         KnownDistance(*site.pixels(ends).round().flat, math.dist(*ends)) for ends in MARKS[:distances]
     ]:
         mount = with_distances(mount, site.camera, known)
-    print(f"Found {mount}, for a true height of {site.eye[2]:.2f} m")
+    print(f"Found {mount}, for a true height of {site.position[2]:.2f} m")
     camera = site.camera.mounted(mount.height, mount.pitch_deg, mount.roll_deg)
     return Site(camera, site_transform(mount.up, mount.height), mount.covariance)
 

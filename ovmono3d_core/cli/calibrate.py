@@ -121,7 +121,7 @@ def run(arguments: argparse.Namespace) -> None:
     if points:
         guess = centered_camera(rgb.shape[1], rgb.shape[0], _FIRST_FIELD_DEG)
         survey = fit_survey(points, camera or guess, focal_known=camera is not None)
-        evidence = f"{len(points.lines)} ground points, the worst {survey.misfits.max():.1f} pixels out"
+        evidence = f"{len(points.lines)} ground points, the worst {survey.residuals.max():.1f} pixels out"
         if camera is None:
             evidence += f"; focal length {survey.camera.K[0, 0]:.0f} pixels +- {survey.focal_deviation:.1%}"
         camera, mount, transform, marks = survey.camera, survey.mount, survey.site_from_camera, points.pixels

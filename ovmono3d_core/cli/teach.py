@@ -17,7 +17,7 @@ from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.teaching.examples import write_taught
 from ovmono3d_core.teaching.pictures import Picture, read_data_set
-from ovmono3d_core.teaching.teacher import Teacher, gathered
+from ovmono3d_core.teaching.teacher import Teacher, collect_examples
 
 _SETTINGS = "max_tiles", "detector", "backend", "precision", "threads", "cache_dir"
 _USELESS = 1.0  # AP50 of text under which examples are used, even if too few to be judged
@@ -49,21 +49,21 @@ def run(arguments: argparse.Namespace) -> None:
     pictures = [each._replace(labels=list(map(singular_key, each.labels))) for each in pictures]
     teacher, keys = Teacher(open_detector2d(settings)), list(names)
     progress = tqdm(_picked(pictures, keys, arguments.pictures), unit="picture", disable=None, leave=False)
-    studied = [teacher.study(picture, settings.max_tiles, keys) for picture in progress]
+    encoded = [teacher.encode_picture(picture, settings.max_tiles, keys) for picture in progress]
 
-    results = dict(zip(keys, cross_validate(studied, keys, teacher.matcher), strict=True))
+    results = dict(zip(keys, cross_validate(encoded, keys, teacher.matcher), strict=True))
     better = {
-        key: gathered(studied, key, teacher.matcher)._replace(calibration=result.calibration)
+        key: collect_examples(encoded, key, teacher.matcher)._replace(calibration=result.calibration)
         for key, result in results.items()
         if result.after > result.before or result.before < _USELESS
     }
     write_taught(arguments.output, better)
 
-    counts = Counter(label for each in studied for label in each.picture.labels)
+    counts = Counter(label for each in encoded for label in each.picture.labels)
     rows = [
         (names[key], counts[key], *results[key][:2], "examples" if key in better else "text") for key in keys
     ]
-    print(f"AP50 on {len(studied)} pictures, each held out once in {FOLDS} folds:")
+    print(f"AP50 on {len(encoded)} pictures, each held out once in {FOLDS} folds:")
     print(tabulate(rows, ("Class", "Boxes", "Before", "After", "Uses"), floatfmt=".1f", disable_numparse=[0]))
     if not better:
         print(f"Text did better on every class, so {arguments.output} teaches nothing.")

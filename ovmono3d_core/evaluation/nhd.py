@@ -10,13 +10,13 @@ from ovmono3d_core.geometry.cuboid import corners
 from ovmono3d_core.geometry.iou import Cuboids
 
 PARTS = ("overall", "xy", "depth", "size", "pose")
-_LEAST_IOU_2D = 0.75
+_MIN_IOU_2D = 0.75
 _BATCH = 4096
 
 
 def nhd_figures(table: Table) -> dict:
     """Means over each detection and its best truth in 2D, whatever the score and the ignore rules say."""
-    eligible = (table.iou2d >= _LEAST_IOU_2D) & (table.truths.sizes[table.truth, 0] > 0)
+    eligible = (table.iou2d >= _MIN_IOU_2D) & (table.truths.sizes[table.truth, 0] > 0)
     pairs = best_of_each(table.detection, table.iou2d, eligible)
     batches = [
         nhd(pick(table.found.cuboids, table.detection[batch]), pick(table.truths.cuboids, table.truth[batch]))

@@ -10,7 +10,7 @@ from ovmono3d_core.evaluation.table import Table
 IOUS_3D = np.linspace(0.05, 0.5, 10)
 IOUS_2D = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
-MOST_DETECTIONS = (1, 10, 100)  # per image and category
+MAX_DETECTIONS = (1, 10, 100)  # per image and category
 BANDS = {"near": (0.0, 10.0), "medium": (10.0, 35.0), "far": (35.0, 1e5)}
 _ALL_DEPTHS = (0.0, 1e5)
 _PROXIMITY_IOU = 0.3
@@ -21,7 +21,7 @@ class Curves:
     """NaN for a category with no counted truth."""
 
     precision: np.ndarray  # categories x IoU thresholds x RECALLS
-    recall: np.ndarray  # categories x IoU thresholds x MOST_DETECTIONS
+    recall: np.ndarray  # categories x IoU thresholds x MAX_DETECTIONS
 
 
 def omni3d_curves(table: Table) -> dict[str, Curves]:
@@ -39,7 +39,7 @@ class _Scorer:
         best_first = np.lexsort((-found.scores, found.groups))
         self.ranks = np.empty(len(found), dtype=int)
         self.ranks[best_first] = places_in_runs(found.groups[best_first])
-        scored = self.ranks < MOST_DETECTIONS[-1]
+        scored = self.ranks < MAX_DETECTIONS[-1]
 
         close = table.iou2d > _PROXIMITY_IOU
         self.allowed = scored[table.detection] & (close | ~table.proximity[table.detection])
@@ -66,7 +66,7 @@ class _Scorer:
         pairs = pairs[np.lexsort((-truth, -ious[pairs], ~counted[truth], self.ranks[table.detection[pairs]]))]
 
         precision = np.full((len(totals), len(thresholds), len(RECALLS)), np.nan)
-        recall = np.full((len(totals), len(thresholds), len(MOST_DETECTIONS)), np.nan)
+        recall = np.full((len(totals), len(thresholds), len(MAX_DETECTIONS)), np.nan)
         for column, threshold in enumerate(thresholds):
             pairs = pairs[ious[pairs] >= threshold]
             matches = greedy(table.detection, table.truth, pairs)
@@ -77,7 +77,7 @@ class _Scorer:
                 ranked = ranked[judged[ranked]]
                 hits = np.flatnonzero(right[ranked])
                 precision[category, column] = _interpolated(hits, totals[category])
-                within_limit = self.ranks[ranked[hits], None] < MOST_DETECTIONS
+                within_limit = self.ranks[ranked[hits], None] < MAX_DETECTIONS
                 recall[category, column] = within_limit.sum(axis=0) / totals[category]
         return Curves(precision, recall)
 

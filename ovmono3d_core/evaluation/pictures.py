@@ -19,9 +19,9 @@ from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.io.outputs import atomic_output
 
 WORST_FRAMES = 8
-_MOST_CURVES = 10
-_MOST_DOTS = 5000
-_MOST_CAPTIONS = 10  # more would bury the picture
+_MAX_CURVES = 10
+_MAX_DOTS = 5000
+_MAX_CAPTIONS = 10  # more would bury the picture
 _GREEN: Colour = (80, 230, 100)
 _GREY: Colour = (175, 175, 175)
 _RED: Colour = (255, 110, 90)
@@ -58,8 +58,8 @@ def write_label_overlays(folder: Path, frames: Iterable[Frame]) -> int:
 def _draw_comparison(frame: Frame, truths: Truths, found: Detections) -> np.ndarray:
     """The labels above; below, the detections in red, with the labels over them."""
     rgb, found = frame.load_rgb(), found[np.argsort(-found.scores)]
-    lower = draw_overlay(rgb, frame.camera, found[_MOST_CAPTIONS:], _RED, [""] * len(found))
-    lower = draw_overlay(lower, frame.camera, found[:_MOST_CAPTIONS], _RED)
+    lower = draw_overlay(rgb, frame.camera, found[_MAX_CAPTIONS:], _RED, [""] * len(found))
+    lower = draw_overlay(lower, frame.camera, found[:_MAX_CAPTIONS], _RED)
     return np.vstack(
         [_draw_truths(rgb, frame, truths, named=True), _draw_truths(lower, frame, truths, named=False)]
     )
@@ -80,7 +80,7 @@ def _precision_recall(scores: Scores) -> Figure:
     for percent, column in NAMED_IOUS.items():
         panels[f"3D, IoU 0.{percent}"] = scores.curves["3d"].precision[:, column]
     commonest = [
-        row for row in np.argsort(-scores.counted, kind="stable")[:_MOST_CURVES] if scores.counted[row]
+        row for row in np.argsort(-scores.counted, kind="stable")[:_MAX_CURVES] if scores.counted[row]
     ]
     figure = Figure((14, 4), layout="constrained")
     for axes, (title, precision) in zip(figure.subplots(1, 4, sharey=True), panels.items(), strict=True):
@@ -102,7 +102,7 @@ def _error_by_range(errors: Errors) -> Figure:
     inside = [(errors.ranges >= row["from_m"]) & (errors.ranges < (row["to_m"] or np.inf)) for row in bins]
     middles = [np.median(errors.ranges[rows & errors.pooled]) for rows in inside]
     dots = np.flatnonzero(errors.pooled & errors.is_found)
-    dots = dots[:: len(dots) // _MOST_DOTS + 1]
+    dots = dots[:: len(dots) // _MAX_DOTS + 1]
     panels = (
         ("found (%)", "found", None),
         ("centre error (m)", "center_error_m", errors.values["distance"]),

@@ -11,7 +11,7 @@ from ovmono3d_core.evaluation.table import MAX_TRUNCATION, Table
 from ovmono3d_core.prompts import prompt_key
 
 RANGE_EDGES = (0, 1, 2, 5, 10, 20, 35, 50, 100, np.inf)
-LEAST_IOU_2D = 0.5
+MIN_IOU_2D = 0.5
 _CHI2_95 = 7.815  # three degrees of freedom
 _LEFT_OUT = "traffic cone"  # a few pixels tall in roadside sets, where they would swamp the vehicles
 _WELL_PLACED = 0.1  # of the range
@@ -27,7 +27,7 @@ class Errors:
         self.categories, self.frames = truths.categories[rows], truths.frames[rows]
         self.ranges = np.linalg.norm(truths.centers[rows], axis=1)
 
-        overlapping = table.kept[table.detection] & (table.iou2d > LEAST_IOU_2D)
+        overlapping = table.kept[table.detection] & (table.iou2d > MIN_IOU_2D)
         pairs = best_of_each(table.truth, table.iou2d, overlapping & wanted[table.truth])
         self.values = {}
         for name, values in _errors(table, table.detection[pairs], table.truth[pairs]).items():

@@ -120,7 +120,6 @@ class Run:
     def _unscored_labels(self, outcomes: list[Outcome]) -> list[str]:
         known = set(map(prompt_key, self.categories))
         labels = {label for outcome in outcomes for label in outcome.found.labels}
-        strangers = sorted(label for label in labels if prompt_key(label) not in known)
-        return [f"Predicted, but not among the categories scored: {', '.join(strangers):.200}."] * bool(
-            strangers
-        )
+        unscored = sorted(label for label in labels if prompt_key(label) not in known)
+        note = f"Predicted, but not among the categories scored: {', '.join(unscored):.200}."
+        return [note] if unscored else []

@@ -12,10 +12,10 @@ from ovmono3d_core.detect.selection import Boxes, select, suppress
 from ovmono3d_core.evaluation.matching import greedy
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
 from ovmono3d_core.teaching.matching import Matcher
-from ovmono3d_core.teaching.teacher import Studied, gathered
+from ovmono3d_core.teaching.teacher import EncodedPicture, collect_examples
 
 FOLDS = 4
-_LONGEST_RUN, _MOST_BOXES, _RIGHT_IOU = 10, 100, 0.5
+_LONGEST_RUN, _MAX_BOXES, _RIGHT_IOU = 10, 100, 0.5
 _SLOPE_STD, _OFFSET_STD = 0.2, 0.7  # priors of the calibration, on the log slope and in logits
 
 
@@ -27,34 +27,36 @@ class Validation(NamedTuple):
     calibration: np.ndarray
 
 
-def cross_validate(studied: Sequence[Studied], names: Sequence[str], matcher: Matcher) -> list[Validation]:
+def cross_validate(
+    encoded: Sequence[EncodedPicture], names: Sequence[str], matcher: Matcher
+) -> list[Validation]:
     """Each picture is searched by text, and by examples from the other folds' pictures.
 
     Args:
-        studied: With `names` as the text prompts.
+        encoded: With `names` as the text prompts.
     """
-    before = [select(each.views, each.candidates, 0, _MOST_BOXES) for each in studied]
+    before = [select(each.views, each.candidates, 0, _MAX_BOXES) for each in encoded]
     after = [found.rows(slice(0)) for found in before]
-    # Runs of neighbours stay together: in a recording, a lone picture has near copies beside it.
-    folds = np.arange(len(studied)) // np.clip(len(studied) // (4 * FOLDS), 1, _LONGEST_RUN) % FOLDS
+    # Consecutive pictures share a fold, because neighbouring frames of a recording are near copies.
+    folds = np.arange(len(encoded)) // np.clip(len(encoded) // (4 * FOLDS), 1, _LONGEST_RUN) % FOLDS
     for fold in np.unique(folds):
-        others = [studied[number] for number in np.flatnonzero(folds != fold).tolist()]
+        others = [encoded[number] for number in np.flatnonzero(folds != fold).tolist()]
         examples = {
             row: own
             for row, name in enumerate(names)
-            if (own := gathered(others, name, matcher)).picture_count
+            if (own := collect_examples(others, name, matcher)).picture_count
         }
         rows, queries = np.array(list(examples)), list(map(matcher.query, examples.values()))
         for number in np.flatnonzero(folds == fold).tolist() if queries else ():
-            regions = (each._replace(text=each.text[:, rows]) for each in studied[number].regions)
+            regions = (each._replace(text=each.text[:, rows]) for each in encoded[number].regions)
             candidates = [matcher.candidates(each, queries) for each in regions]
             found = matcher.probabilities(
-                suppress(studied[number].views, candidates, 0, _MOST_BOXES)[0], queries
+                suppress(encoded[number].views, candidates, 0, _MAX_BOXES)[0], queries
             )
             after[number] = found._replace(queries=rows[found.queries])
-    old, new = (_ranked(studied, found, names) for found in (before, after))
+    old, new = (_ranked(encoded, found, names) for found in (before, after))
     truths = Counter(
-        np.concatenate([np.array(s.picture.labels, str)[~s.picture.crowds] for s in studied]).tolist()
+        np.concatenate([np.array(s.picture.labels, str)[~s.picture.crowds] for s in encoded]).tolist()
     )
     calibrations = _calibrations(*new, len(names))
     return [
@@ -90,24 +92,24 @@ def _calibrations(scores: np.ndarray, queries: np.ndarray, right: np.ndarray, co
 
 
 def _ranked(
-    studied: Sequence[Studied], found: Sequence[Boxes], names: Sequence[str]
+    encoded: Sequence[EncodedPicture], found: Sequence[Boxes], names: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The scores, queries and verdicts of the boxes that count, best first."""
-    verdicts = np.concatenate([_verdicts(*pair, names) for pair in zip(studied, found, strict=True)])
+    verdicts = np.concatenate([_correctness(*pair, names) for pair in zip(encoded, found, strict=True)])
     _, scores, queries = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(-scores, kind="stable")
     order = order[~np.isnan(verdicts[order])]
     return scores[order], queries[order], verdicts[order]
 
 
-def _verdicts(studied: Studied, found: Boxes, names: Sequence[str]) -> np.ndarray:
+def _correctness(encoded: EncodedPicture, found: Boxes, names: Sequence[str]) -> np.ndarray:
     """1 for a right box, 0 for a wrong one, and NaN for one in a crowd."""
-    crowds = studied.picture.crowds
-    alike = np.array(names)[found.queries, None] == np.array(studied.picture.labels, str)
-    overlaps = box_iou(found.boxes, studied.boxes) * alike * ~crowds
+    crowds = encoded.picture.crowds
+    alike = np.array(names)[found.queries, None] == np.array(encoded.picture.labels, str)
+    overlaps = box_iou(found.boxes, encoded.boxes) * alike * ~crowds
     boxes, truths = np.nonzero(overlaps >= _RIGHT_IOU)
     taken = greedy(boxes, truths, np.lexsort((-overlaps[boxes, truths], -found.scores[boxes])))
-    inside = box_intersections(found.boxes, studied.boxes) > _RIGHT_IOU * box_areas(found.boxes)[:, None]
+    inside = box_intersections(found.boxes, encoded.boxes) > _RIGHT_IOU * box_areas(found.boxes)[:, None]
     verdicts = np.where((inside & alike & crowds).any(axis=1), np.nan, 0)
     verdicts[boxes[taken]] = 1
     return verdicts

@@ -6,14 +6,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
-_MOST_WAITING = 4
+_MAX_WAITING = 4
 
 
 def read_ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
     """The same items, which must not be None. An error is raised where its item would have been."""
     source = iter(items)
     with ThreadPoolExecutor(1) as thread:
-        waiting = deque(thread.submit(next, source, None) for _ in range(_MOST_WAITING))
+        waiting = deque(thread.submit(next, source, None) for _ in range(_MAX_WAITING))
         while (item := waiting.popleft().result()) is not None:
             waiting.append(thread.submit(next, source, None))
             yield item
@@ -27,7 +27,7 @@ class WriteBehind:
 
     def __call__(self, job: Callable[..., Any], *arguments: Any) -> None:
         self._waiting.append(self._thread.submit(job, *arguments))
-        while self._waiting and (len(self._waiting) > _MOST_WAITING or self._waiting[0].done()):
+        while self._waiting and (len(self._waiting) > _MAX_WAITING or self._waiting[0].done()):
             self._waiting.popleft().result()
 
     def __enter__(self) -> "WriteBehind":

@@ -16,7 +16,7 @@ from ovmono3d_core.settings import CameraSettings
 
 _UNIX_TIME = re.compile(r"(?<!\d)(1\d{9})(?:[._](\d{1,9})|(\d{3}|\d{6}|\d{9}))$")
 _UNTIMED_RATE = 10.0
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 log = logging.getLogger(__name__)
 
 
@@ -34,8 +34,8 @@ def files_in(folder: Path) -> list[Path]:
         else:
             passed.append(path.name + "/" * path.is_dir())
     if taken and passed:
-        more = f" and {len(passed) - _MOST_NAMED} more" if len(passed) > _MOST_NAMED else ""
-        names = ", ".join(passed[:_MOST_NAMED]) + more
+        more = f" and {len(passed) - _MAX_NAMED} more" if len(passed) > _MAX_NAMED else ""
+        names = ", ".join(passed[:_MAX_NAMED]) + more
         log.warning("%s: left out, as hidden or as no picture or video: %s", folder, names)
     return taken
 

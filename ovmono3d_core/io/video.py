@@ -22,7 +22,7 @@ _OPTIONS = {"protocol_whitelist": "file", "fflags": "+sortdts"}
 _USUAL_RATE = 30  # for a file that declares none
 _LONGEST_MATROSKA_GAP = 512  # bytes between two blocks; more were skipped as damaged
 _SEEK_MARGIN = 2.0  # seconds
-_MOST_LISTED, _MOST_LATE = 10, 4
+_MAX_LISTED, _MAX_LATE = 10, 4
 # Older versions of PyAV refuse a file whose title is not UTF-8.
 _ANY_METADATA: Any = (
     {"metadata_errors": "replace"} if hasattr(av.container.Container, "metadata_errors") else {}
@@ -190,7 +190,7 @@ class _Timeline:
             behind = self.seconds - stamp - self._offset
             if behind >= 0:
                 late += 1
-                if late <= _MOST_LATE and (behind < 1 or _can_seek(self._container)):
+                if late <= _MAX_LATE and (behind < 1 or _can_seek(self._container)):
                     self._broken = True  # damage upsets the decoder's order
                     continue
                 self._offset = self.seconds + self._step - stamp  # recordings joined end to end
@@ -267,7 +267,7 @@ class _Timeline:
 
 
 def _listed(runs: list[range]) -> str:
-    names = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MOST_LISTED]]
+    names = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MAX_LISTED]]
     count = sum(map(len, runs))
-    listed = ", ".join(names) + (", ..." if len(runs) > _MOST_LISTED else "")
+    listed = ", ".join(names) + (", ..." if len(runs) > _MAX_LISTED else "")
     return f"frame {listed}" if count == 1 else f"{count} frames: {listed}"

@@ -9,13 +9,13 @@ import numpy as np
 from ovmono3d_core.detect.views import Candidates, View
 
 _CELL = 4  # pixels of the view, over which sensor noise and compression average out
-_LEAST_CHANGE, _FEWEST_CELLS = 14, 2  # grey levels of any colour; fewer cells are no object that can be found
-_MOST_REUSES = 20
+_MIN_CHANGE, _MIN_CELLS = 14, 2  # grey levels of any colour; fewer cells are no object that can be found
+_MAX_REUSES = 20
 
 Find = Callable[[np.ndarray, Sequence[View], Any], list[Candidates]]
 
 
-class _Seen(NamedTuple):
+class _CachedView(NamedTuple):
     cells: np.ndarray
     candidates: Candidates
     reuses: int
@@ -30,7 +30,7 @@ class ViewCache:
     """
 
     def __init__(self) -> None:
-        self._seen: dict[View, _Seen] = {}
+        self._seen: dict[View, _CachedView] = {}
         self._queries: Any = None
         self.asked = self.run = 0
 
@@ -42,17 +42,17 @@ class ViewCache:
             cells = view._replace(width=size[0], height=size[1]).pixels(rgb)
             before = old.get(view)
             # Against the last run and not the last frame, so that slow changes add up.
-            if before and before.reuses < _MOST_REUSES and not _differ(cells, before.cells):
+            if before and before.reuses < _MAX_REUSES and not _differ(cells, before.cells):
                 seen[view] = before._replace(reuses=before.reuses + 1)
             else:
                 changed[view] = cells
         if changed:
             for view, candidates in zip(changed, find(rgb, list(changed), queries), strict=True):
-                seen[view] = _Seen(changed[view], candidates, 0)
+                seen[view] = _CachedView(changed[view], candidates, 0)
         self._seen, self._queries = seen, queries
         self.asked, self.run = self.asked + len(views), self.run + len(changed)
         return [seen[view].candidates for view in views]
 
 
 def _differ(cells: np.ndarray, others: np.ndarray) -> bool:
-    return int(np.count_nonzero(cv2.absdiff(cells, others).max(axis=2) > _LEAST_CHANGE)) >= _FEWEST_CELLS
+    return int(np.count_nonzero(cv2.absdiff(cells, others).max(axis=2) > _MIN_CHANGE)) >= _MIN_CELLS

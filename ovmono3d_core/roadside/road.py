@@ -6,6 +6,7 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import angles_from_up
 from ovmono3d_core.lift.size_table import SizePrior
@@ -37,3 +38,14 @@ def on_the_road(found: Detections, camera: Camera, priors: SizePrior) -> Detecti
     gaps = (found.corners @ up).min(axis=1) + height
     gaps *= (priors.on_ground >= 0.5) & (np.abs(gaps) < _LARGEST_GAP)
     return replace(found, centers=found.centers - gaps[:, None] * up)
+
+
+def hidden_shares(boxes: np.ndarray, may_hide: np.ndarray | bool = True) -> np.ndarray:
+    """The largest share of each of N 2D boxes that a nearer one covers. On a road, nearer is lower.
+
+    Args:
+        boxes: (N, 4) x1 y1 x2 y2.
+        may_hide: (N, N) whether the column's box counts against the row's.
+    """
+    in_front = (boxes[None, :, 3] > boxes[:, None, 3]) & may_hide
+    return (box_intersections(boxes, boxes) * in_front).max(axis=1) / box_areas(boxes).clip(min=1e-9)

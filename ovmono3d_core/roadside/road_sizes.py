@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.lift.fusion.outline import Outline, OutlineCue
 from ovmono3d_core.lift.size_table import SizePrior
+from ovmono3d_core.roadside.road import hidden_shares
 
 _YAWS = np.radians(np.arange(0, 180, 15))
 _EDGE_STD = 0.1  # of a box's side
@@ -15,7 +15,7 @@ _RULED_OUT, _FITTING = 9.2, 5.0  # chi-squared, of two degrees of freedom
 _HIDDEN_SHARE = 0.1
 _PENALTY = 0.5  # not 0: the road may rise, or the pole have moved
 _STANDING = 0.9  # probability
-_MOST_RIVALS = 50
+_MAX_RIVALS = 50
 
 
 def named_by_size(
@@ -29,27 +29,26 @@ def named_by_size(
     if camera.ground is None or not len(boxes) or not len(standing):
         return scores, queries
     outline = Outline(camera, boxes)
-    misfits, _, too_large = _judge(outline, camera.ground, priors.rows(queries))
+    chi2, _, too_large = _size_errors(outline, camera.ground, priors.rows(queries))
     # What is partly hidden is rightly too small.
-    in_front = (boxes[None, :, 3] > boxes[:, None, 3]) & (scores[None] > _PENALTY * scores[:, None])
-    hidden = (box_intersections(boxes, boxes) * in_front).max(axis=1) > _HIDDEN_SHARE * box_areas(boxes)
+    hidden = hidden_shares(boxes, scores[None] > _PENALTY * scores[:, None]) > _HIDDEN_SHARE
     whole = ~(hidden | outline.cut.any(axis=1))
-    wrong = np.isin(queries, standing) & (misfits > _RULED_OUT) & (whole | too_large)
+    wrong = np.isin(queries, standing) & (chi2 > _RULED_OUT) & (whole | too_large)
 
-    scores, queries, rivals = scores.copy(), queries.copy(), standing[:_MOST_RIVALS]
+    scores, queries, rivals = scores.copy(), queries.copy(), standing[:_MAX_RIVALS]
     rows = np.flatnonzero(wrong)
     scores[rows] *= _PENALTY
     if len(rows := rows[~too_large[rows]]):
         each = Outline(camera, boxes[rows].repeat(len(rivals), axis=0))
-        judged = _judge(each, camera.ground, priors.rows(np.tile(rivals, len(rows))))
-        misfits, costs, _ = (part.reshape(len(rows), -1) for part in judged)
-        fits = (misfits < _FITTING).any(axis=1)
-        queries[rows[fits]] = rivals[np.where(misfits < _FITTING, costs, np.inf).argmin(axis=1)[fits]]
+        judged = _size_errors(each, camera.ground, priors.rows(np.tile(rivals, len(rows))))
+        chi2, costs, _ = (part.reshape(len(rows), -1) for part in judged)
+        fits = (chi2 < _FITTING).any(axis=1)
+        queries[rows[fits]] = rivals[np.where(chi2 < _FITTING, costs, np.inf).argmin(axis=1)[fits]]
         scores[rows[fits]] /= _PENALTY
     return scores, queries
 
 
-def _judge(
+def _size_errors(
     outline: Outline, ground: np.ndarray, priors: SizePrior
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """At its best heading, each box's chi-squared and -2 log likelihood, and whether it is the larger."""
@@ -63,6 +62,6 @@ def _judge(
     # The error that the two sides share, and the one between them, are independent.
     apart = (priors.shape_std**2 + _EDGE_STD**2)[:, None]
     shared = (priors.scale_std**2 + (_SLOPE_STD / below) ** 2)[:, None] + apart / 2
-    misfits = errors.mean(axis=2) ** 2 / shared + np.diff(errors)[..., 0] ** 2 / (2 * apart)
-    best = misfits.min(axis=1)
+    chi2 = errors.mean(axis=2) ** 2 / shared + np.diff(errors)[..., 0] ** 2 / (2 * apart)
+    best = chi2.min(axis=1)
     return best, best + np.log(shared * apart)[:, 0], errors.mean(axis=2).min(axis=1) > 0

@@ -14,14 +14,14 @@ from ovmono3d_core.settings import DetectorSettings
 _SAMPLES = 48, 135  # across and down the upright picture
 _USUAL_HEIGHT = 7.0  # metres, for a pole of unknown height
 _FARTHEST = 150.0  # metres
-_FEWEST_PIXELS_A_METRE = 5.0  # of the source; magnifying less than that shows nothing
+_MIN_PIXELS_A_METRE = 5.0  # of the source; magnifying less than that shows nothing
 # The detector finds half of the cars at the first of these, and half of the people at the second.
 _HALF_FOUND_PIXELS_A_METRE, _SHARES, _STEEPNESS = np.array([9.0, 36.0]), np.array([0.7, 0.3]), 4
 _MAGNIFICATIONS = 2 ** np.arange(0.5, -2.6, -0.25)  # of the finest band; more only enlarges the blur
 _WANTED_PIXELS_A_METRE = 2 ** np.arange(3, 6.1, 0.25)
 _BAND_RATIO = 1.75
 _TILE_COST = 0.92  # of a full square: what each of `max_tiles` past the first allows
-_MOST_BANDS = 3  # with the whole view, as many sizes as stay compiled
+_MAX_BANDS = 3  # with the whole view, as many sizes as stay compiled
 _WORTH_A_VIEW = 0.002  # share of objects that one more full square must find
 # In the view's pixels. Whatever is too large for these is large enough for a coarser view.
 _OVERLAP, _HEADROOM, _FOOTROOM = 96, 72, 16
@@ -72,7 +72,7 @@ def sample_road(camera: Camera, turns: int, region: tuple[float, ...], max_range
     distances = height / np.maximum(-rays @ camera.up, 1e-9)
     pixel_angles = np.linalg.norm(camera.rays(source + np.sqrt(0.5)) - rays, axis=1)
     scales = 1 / (distances * pixel_angles)
-    seen = (distances < min(max_range, _FARTHEST)) & (scales > _FEWEST_PIXELS_A_METRE)
+    seen = (distances < min(max_range, _FARTHEST)) & (scales > _MIN_PIXELS_A_METRE)
     seen[seen] = holds(region, source[seen])
     # Traffic is spread evenly along a road, and a row of pixels spans a length that goes as range squared.
     shares = distances[seen] ** 2
@@ -85,7 +85,7 @@ def road_tiles(road: Road, whole: View, layout: Layout, squares: float) -> list[
     best: list[View] = []
     best_worth = _found_share(road, np.full(len(road.scales), coarsest))
     for finest, wanted in product(_MAGNIFICATIONS, _WANTED_PIXELS_A_METRE):
-        levels = [m for m in finest / _BAND_RATIO ** np.arange(_MOST_BANDS) if m > 1.2 * coarsest]
+        levels = [m for m in finest / _BAND_RATIO ** np.arange(_MAX_BANDS) if m > 1.2 * coarsest]
         tiles, magnifications = [], np.full(len(road.scales), coarsest)
         waiting = np.ones(len(road.scales), bool)
         for level, coarser in zip(levels, [*levels[1:], coarsest], strict=False):

@@ -12,7 +12,7 @@ _SMALL, _LARGE, _FRAME = 128, 256, 192
 
 
 def cut(rgb: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """The pixels of a box, which is x1 y1 x2 y2 and may pass the picture's edge. No more than are needed."""
+    """The pixels of a box, which is x1 y1 x2 y2 and may pass the picture's edge. A large one is shrunk."""
     left, top, right, bottom = np.rint(box).clip(0, rgb.shape[1::-1] * 2).astype(int)
     if min(right - left, bottom - top) < _SMALLEST_SIDE:
         raise InputError(
@@ -22,10 +22,10 @@ def cut(rgb: np.ndarray, box: np.ndarray) -> np.ndarray:
     return _resized(rgb[top:bottom, left:right], min(_LARGE, max(right - left, bottom - top)), 1)
 
 
-def presentations(crop: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def augmentations(crop: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pictures of whole patches, each with the crop's box in it: large, small and mirrored, and framed.
 
-    Each crop is seen alone and upright. Turned, or beside others, its features lose what kind of thing it is.
+    Each crop is seen alone and upright: rotations and mosaics weaken the features of its category.
     """
     for rgb in _resized(crop, _LARGE, _PATCH), _resized(crop[:, ::-1], _SMALL, _PATCH):
         yield rgb, np.array([0.0, 0, *rgb.shape[1::-1]])

@@ -21,7 +21,7 @@ FITTED = Path(__file__).with_name("matcher.safetensors")
 _RIDGE, _STEPS = 1e-3, 30
 _HARDEST = 50  # stored background regions, against which a query's similarities are measured
 _NEIGHBOURS = 30  # of the likeliest regions of a view
-_MOST_USUAL = 1.5  # past this likeness, the neighbours are the thing too, as in a full bin
+_MAX_NEIGHBOUR_SIMILARITY = 1.5  # above it, the neighbours are instances too, as in a bin of parts
 _OWN_BACKGROUND = 0.5  # the most weight that the user's own pictures have among the negatives
 _ONE_OBJECT = 0.6  # the usual agreement between pictures of one object, and so that of a single picture
 _WELL_NAMED = 0.2  # a name's mean share of its examples, against everyday names
@@ -33,7 +33,7 @@ class Template(NamedTuple):
     """A thing's whitened features and colours, as unit vectors.
 
     Attributes:
-        common_features: The cosine with `features` that the likest everyday regions have.
+        common_features: The cosine with `features` that the most similar everyday regions have.
         common_colours: The same for `colours`: many things are grey, and few are purple.
     """
 
@@ -49,7 +49,7 @@ class Query(NamedTuple):
     Attributes:
         agreement: The mean cosine between the colours of two examples: high for one object, and near 0
             for a kind of thing that comes in any colour.
-        named: How far the prompt's text is to be heeded, from 0 to 1.
+        named: The weight of the prompt's text, from 0 to 1.
         in_scenes: Whether it was taught from whole scenes, and not from crops.
         calibration: As in `Examples`.
     """
@@ -93,7 +93,7 @@ class Matcher(NamedTuple):
     def query(self, examples: Examples) -> Query:
         background = self.whitened(examples.background)[0]
         agreement = _agreement(self.whitened(examples.positives)[1], examples.sources)
-        # A name speaks for a kind of thing, if it fits the examples. It cannot tell one mug from the others.
+        # The text helps to find a category, if it fits the examples, but not to tell its instances apart.
         is_kind = np.clip(2 - 2 * agreement / _ONE_OBJECT, 0, 1)
         return Query(
             self._template(examples.positives, background),
@@ -104,7 +104,7 @@ class Matcher(NamedTuple):
             examples.calibration,
         )
 
-    def likest(self, descriptors: np.ndarray, positives: np.ndarray, most: int) -> np.ndarray:
+    def most_similar(self, descriptors: np.ndarray, positives: np.ndarray, most: int) -> np.ndarray:
         """The rows of `descriptors` that are most like the positives."""
         direction = self.feature_whitening @ self.whitened(positives)[0].mean(axis=0)
         return np.argsort(-(descriptors[:, :FEATURES] @ direction), kind="stable")[:most]
@@ -124,13 +124,15 @@ class Matcher(NamedTuple):
         """(R, Q, 24): what `region_weights` make a logit of."""
         features, colours = self.whitened(regions.descriptors)
         own = Template._make(map(np.array, zip(*(query.thing for query in queries), strict=True)))
-        likeness = 10 * (features @ own.features.T - own.common_features)
+        similarity = 10 * (features @ own.features.T - own.common_features)
         objectness, votes = regions.objectness.T[..., None]
         colour = 5 * colours @ own.colours.T
-        # Among groceries everything is like a grocery, so a box must also stand out from its neighbours.
-        usual = np.median([likeness[:_NEIGHBOURS], colour[:_NEIGHBOURS]], axis=1).clip(max=_MOST_USUAL)
-        plain = 1, likeness, colour, *usual, 5 * own.common_colours, objectness, votes
-        bend = (objectness + 2).clip(min=0)  # past this, a surer object is no likelier to be ours
+        # In a scene full of similar things, a box must also score higher than its neighbours.
+        usual = np.median([similarity[:_NEIGHBOURS], colour[:_NEIGHBOURS]], axis=1).clip(
+            max=_MAX_NEIGHBOUR_SIMILARITY
+        )
+        plain = 1, similarity, colour, *usual, 5 * own.common_colours, objectness, votes
+        bend = (objectness + 2).clip(min=0)  # a hinge, so that the effect of objectness can level off
         terms = np.stack(np.broadcast_arrays(*plain, bend), axis=-1, dtype=np.float32)
         agreement, named, in_scenes = np.array([query[2:5] for query in queries]).T[..., None]
         text = np.concatenate([terms[..., :2], np.log(regions.text + _FAINTEST_TEXT)], axis=-1)

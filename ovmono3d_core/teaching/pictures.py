@@ -15,7 +15,7 @@ from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, read_photo
 from ovmono3d_core.io.text import read_text
 
 _NAME_LISTS = ("classes.txt", "obj.names", "labels/classes.txt")
-_MOST_BYTES = 10_000_000
+_MAX_BYTES = 10_000_000
 _SLACK = 0.02  # by which a box may pass its picture's edge, or a stated shape differ from the true one
 
 
@@ -175,7 +175,7 @@ def _yolo_box(values: np.ndarray) -> np.ndarray:
 
 def _read_yolo_yaml(path: Path) -> list[Picture]:
     """The training pictures alone, so that the others stay fit to judge by."""
-    text = read_text(path, _MOST_BYTES)
+    text = read_text(path, _MAX_BYTES)
     with explained(f"{path} is neither a COCO file (.json) nor YOLO's data.yaml"):
         try:
             document = yaml.load(text, yaml.BaseLoader)  # so that a class named "no" stays text
@@ -199,6 +199,6 @@ def _read_yolo_yaml(path: Path) -> list[Picture]:
         if place.is_dir():
             files += filter(is_picture, files_under(place))
         else:
-            lines = read_text(place, _MOST_BYTES).splitlines()
+            lines = read_text(place, _MAX_BYTES).splitlines()
             files += [place.parent / line.strip() for line in lines if line.strip()]
     return read_yolo(files, names, "kpt_shape" in document)

@@ -14,13 +14,13 @@ from ovmono3d_core.detect.views import Candidates, View
 from ovmono3d_core.geometry.boxes2d import box_iou, nms
 
 FEATURES, COLOURS = 768, 9 * 7 * 3  # the lengths of a descriptor's two parts
-_MOST_REGIONS = 100
+_MAX_REGIONS = 100
 _SAME_REGION, _VOTING_IOU = 0.55, 0.6
 _SAMPLES = (np.arange(16, dtype=np.float32) + 0.5) / 16  # along each side of a box
 _CENTRE_WEIGHTED = 0.23  # the standard deviation, in sides: a box's corners are mostly background
 
 
-class Seen(NamedTuple):
+class EncodedView(NamedTuple):
     """What the 2D network made of one view.
 
     Attributes:
@@ -49,22 +49,26 @@ class Regions(NamedTuple):
     text: np.ndarray
 
 
-def propose(rgb: np.ndarray, seen: Seen, queries: Sequence[int]) -> Regions:
+def propose(rgb: np.ndarray, seen: EncodedView, queries: Sequence[int]) -> Regions:
     """The likeliest objects in a view of `rgb`. `queries` are the rows of the text queries to report on."""
     found = seen.candidates
     order = np.argsort(-_objectness(found), kind="stable")
-    kept = order[nms(found.boxes[order], np.zeros(len(order)), _SAME_REGION, _SAME_REGION, _MOST_REGIONS)]
+    kept = order[nms(found.boxes[order], np.zeros(len(order)), _SAME_REGION, _SAME_REGION, _MAX_REGIONS)]
     votes = _votes(found.boxes[kept], found)
     return describe(rgb, seen, (_shares(votes**2) @ found.boxes).clip(0, seen.view[4:] * 2), queries, votes)
 
 
 def describe(
-    rgb: np.ndarray, seen: Seen, boxes: np.ndarray, queries: Sequence[int], votes: np.ndarray | None = None
+    rgb: np.ndarray,
+    seen: EncodedView,
+    boxes: np.ndarray,
+    queries: Sequence[int],
+    votes: np.ndarray | None = None,
 ) -> Regions:
     """The same for (N, 4) given boxes in the view's pixels."""
     found, (left, top, right, bottom, *size) = seen.candidates, seen.view
     votes = _votes(boxes, found) if votes is None else votes
-    # The patches that predict the box know the whole object, and those under it know its surface.
+    # The patches that predict the box describe the whole object, and those under it its surface.
     features = (votes + _under(boxes, seen)) @ seen.patches.reshape(-1, FEATURES) / 2
     colours = colour_histograms(cv2.resize(rgb[top:bottom, left:right], size), boxes)
     voters = votes > 0
@@ -95,13 +99,13 @@ def _votes(boxes: np.ndarray, found: Candidates) -> np.ndarray:
     return _shares(voters * overlaps**2 * np.exp(_objectness(found).astype(float)))
 
 
-def _under(boxes: np.ndarray, seen: Seen) -> np.ndarray:
+def _under(boxes: np.ndarray, seen: EncodedView) -> np.ndarray:
     """(N, patches): a Gaussian over each box."""
     rows, columns = seen.patches.shape[:2]
     boxes = boxes * columns / seen.view.width
     centres, deviations = (boxes[:, :2] + boxes[:, 2:]) / 2, _CENTRE_WEIGHTED * (boxes[:, 2:] - boxes[:, :2])
     across, down = (
-        _bell((np.arange(count) + 0.5 - centres[:, [axis]]) / np.hypot(deviations[:, [axis]], 0.3))
+        _gaussian((np.arange(count) + 0.5 - centres[:, [axis]]) / np.hypot(deviations[:, [axis]], 0.3))
         for axis, count in enumerate((columns, rows))
     )
     return _shares((down[:, :, None] * across[:, None]).reshape(len(boxes), rows * columns))
@@ -115,7 +119,7 @@ def colour_histograms(rgb: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         .clip(0, side - 1)
         for axis, side in enumerate(rgb.shape[1::-1])
     )
-    count, bell = len(_SAMPLES) ** 2, _bell((_SAMPLES - 0.5) / _CENTRE_WEIGHTED)
+    count, bell = len(_SAMPLES) ** 2, _gaussian((_SAMPLES - 0.5) / _CENTRE_WEIGHTED)
     weights = np.outer(bell, bell).ravel() / bell.sum() ** 2
     pixels = rgb[down[:, :, None], across[:, None]].reshape(len(boxes), count, 3)
     red, green, blue = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32) + 8  # black has no hue
@@ -132,9 +136,9 @@ def colour_histograms(rgb: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 def _soft_bins(values: np.ndarray, reach: float, count: int) -> np.ndarray:
     """(N, count, samples) from (N, samples): each value is shared among the nearest bins."""
     places = (values.clip(-reach, reach) + reach) * ((count - 1) / (2 * reach))
-    shares = _bell(((places[:, None] - np.arange(count, dtype=np.float32)[:, None]) / 0.55).clip(-6, 6))
+    shares = _gaussian(((places[:, None] - np.arange(count, dtype=np.float32)[:, None]) / 0.55).clip(-6, 6))
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def _bell(deviations: np.ndarray) -> np.ndarray:
+def _gaussian(deviations: np.ndarray) -> np.ndarray:
     return np.exp(-0.5 * deviations**2)

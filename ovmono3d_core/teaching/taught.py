@@ -123,7 +123,7 @@ class ExampleSearch(NamedTuple):
     @staticmethod
     def find(rgb: np.ndarray, views: Sequence[View], search: "ExampleSearch") -> list[tuple[Candidates, ...]]:
         """Each view's candidates from text, and from examples."""
-        matcher, seen = search.teacher.matcher, search.teacher.see(rgb, views, search.text_queries)
+        matcher, seen = search.teacher.matcher, search.teacher.encode_views(rgb, views, search.text_queries)
         regions = (propose(rgb, each, search.firsts.tolist()) for each in seen)
         return [
             (each.candidates, matcher.candidates(own, search.queries))

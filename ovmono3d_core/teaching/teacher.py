@@ -14,18 +14,18 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_intersections, box_iou
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.prompts import singular_key
-from ovmono3d_core.teaching.crops import cut, presentations
+from ovmono3d_core.teaching.crops import augmentations, cut
 from ovmono3d_core.teaching.examples import MODEL, Examples
 from ovmono3d_core.teaching.folders import read_examples
 from ovmono3d_core.teaching.matching import Matcher, fitted_matcher
 from ovmono3d_core.teaching.pictures import Picture
-from ovmono3d_core.teaching.regions import Regions, Seen, describe, propose
+from ovmono3d_core.teaching.regions import EncodedView, Regions, describe, propose
 
-_MOST_KEPT = 300  # descriptors of each kind, from one source
+_MAX_KEPT = 300  # descriptors of each kind, from one source
 _WRONG_IOU = 0.35  # a region that overlaps the thing less is background, even if it is a part of it
 
 
-class Studied(NamedTuple):
+class EncodedPicture(NamedTuple):
     """A labelled picture after the network.
 
     Attributes:
@@ -55,16 +55,18 @@ class Teacher:
             raise InputError(f"prompts by example work only with the default detector, {MODEL}")
         self._detector2d, self.matcher = detector2d, matcher or fitted_matcher()
 
-    def see(self, rgb: np.ndarray, views: Sequence[View], text_queries: np.ndarray) -> list[Seen]:
+    def encode_views(
+        self, rgb: np.ndarray, views: Sequence[View], text_queries: np.ndarray
+    ) -> list[EncodedView]:
         results = self._detector2d.find_with_patches(rgb, views, text_queries)
-        return [Seen(view, *result) for view, result in zip(views, results, strict=True)]
+        return [EncodedView(view, *result) for view, result in zip(views, results, strict=True)]
 
     def from_crops(self, crops: Sequence[np.ndarray], prompt: str) -> Examples:
         """From (H, W, 3) uint8 pictures that the thing fills."""
         text_queries, parts = self._detector2d.queries([singular_key(prompt)], []), []
         for number, crop in enumerate(crops):
-            for rgb, box in presentations(crop):
-                (seen,) = self.see(rgb, [View(0, 0, *2 * rgb.shape[1::-1])], text_queries)
+            for rgb, box in augmentations(crop):
+                (seen,) = self.encode_views(rgb, [View(0, 0, *2 * rgb.shape[1::-1])], text_queries)
                 regions = describe(rgb, seen, box[None], [0])
                 descriptors = (regions.descriptors + self.matcher.crop_shift).astype(np.float16)
                 parts.append((descriptors, np.array([number], np.int32), regions.text[:, 0, 1]))
@@ -80,11 +82,14 @@ class Teacher:
             else examples
         )
 
-    def study(self, picture: Picture, max_views: int, prompts: Sequence[str]) -> Studied:
+    def encode_picture(self, picture: Picture, max_views: int, prompts: Sequence[str]) -> EncodedPicture:
         """`prompts` are the text prompts, spelled as the picture's labels are."""
         rgb, boxes = picture.load()
         views = plan_views(rgb.shape[1], rgb.shape[0], self._detector2d.layout, max_views)
-        seen, queries = self.see(rgb, views, self._detector2d.queries(prompts, [])), range(len(prompts))
+        seen, queries = (
+            self.encode_views(rgb, views, self._detector2d.queries(prompts, [])),
+            range(len(prompts)),
+        )
         own_names = np.array(picture.labels, str)[:, None] == np.array(prompts)
         regions, truths = [], []
         for each in seen:
@@ -97,15 +102,15 @@ class Teacher:
             named = (given.text[..., 1] * own_names[rows]).sum(axis=1)
             truths.append((rows, given.descriptors.astype(np.float16), named))
         candidates = [each.candidates for each in seen]
-        return Studied(
+        return EncodedPicture(
             picture, boxes, views, candidates, regions, *map(np.concatenate, zip(*truths, strict=True))
         )
 
 
-def gathered(studied: Sequence[Studied], label: str, matcher: Matcher) -> Examples:
+def collect_examples(encoded: Sequence[EncodedPicture], label: str, matcher: Matcher) -> Examples:
     """The boxes with this label, and the regions elsewhere in the pictures that are most like them."""
     parts, others = [], []
-    for number, each in enumerate(studied):
+    for number, each in enumerate(encoded):
         own = np.array(each.picture.labels, str) == label
         rows, truths = own[each.rows], each.boxes[own]
         parts.append((each.descriptors[rows], np.full(rows.sum(), number, np.int32), each.named[rows]))
@@ -121,16 +126,16 @@ def gathered(studied: Sequence[Studied], label: str, matcher: Matcher) -> Exampl
             others.append(regions.descriptors[(overlaps < _WRONG_IOU) & ~crowded])
     if not (count := sum(len(part[0]) for part in parts)):
         return Examples()
-    kept = np.linspace(0, count - 1, min(count, _MOST_KEPT)).astype(int)
+    kept = np.linspace(0, count - 1, min(count, _MAX_KEPT)).astype(int)
     examples = Examples(*(np.concatenate(column)[kept] for column in zip(*parts, strict=True)))
     background = np.concatenate(others)
     return examples._replace(
-        background=background[matcher.likest(background, examples.positives, _MOST_KEPT)]
+        background=background[matcher.most_similar(background, examples.positives, _MAX_KEPT)]
     )
 
 
 def _placement(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """A box in the view's pixels, times the second and plus the first, is in the picture's."""
+    """The offset and scale that take a box from the view's pixels to the picture's."""
     return np.tile(view[:2], 2), np.tile(np.subtract(view[2:4], view[:2]) / view[4:], 2)
 
 

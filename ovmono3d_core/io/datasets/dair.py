@@ -21,7 +21,7 @@ from ovmono3d_core.io.datasets.kitti_format import (
 )
 
 INDEX = "data_info.json"
-_FEWEST_FOR_A_PLANE = 10
+_MIN_FOR_A_PLANE = 10
 _STEEPEST_ROAD = 0.2
 _NOTE = (
     "DAIR-V2X-I has no ground plane: each camera's is fitted to the labels of the first half of its frames."
@@ -107,7 +107,7 @@ def _fit_ground(records: list[_Record]) -> np.ndarray | None:
     centers = np.concatenate([record.boxes.centers for record in records])
     heights = np.concatenate([record.boxes.sizes[:, 2] for record in records])
     x, y, z = centers[heights > 0].T
-    if len(z) < _FEWEST_FOR_A_PLANE:
+    if len(z) < _MIN_FOR_A_PLANE:
         return None
     a, b, c = np.linalg.lstsq(np.column_stack([x, y, np.ones(len(z))]), z - heights[heights > 0] / 2, None)[0]
     return np.array([-a, -b, 1, -c]) if np.hypot(a, b) < _STEEPEST_ROAD else None

@@ -15,7 +15,7 @@ from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_rgb
 from ovmono3d_core.io.text import read_text
 
-_MOST_LABEL_BYTES = 50_000_000
+_MAX_LABEL_BYTES = 50_000_000
 _MALFORMED = (
     ValueError,
     TypeError,
@@ -59,7 +59,7 @@ def read_json(path: Path) -> Any:
 
 def read_lines(path: Path) -> list[tuple[int, list[str]]]:
     """The number and the words of each line that has any."""
-    lines = read_text(path, _MOST_LABEL_BYTES).splitlines()
+    lines = read_text(path, _MAX_LABEL_BYTES).splitlines()
     return [(number, words) for number, line in enumerate(lines, 1) if (words := line.split())]
 
 

@@ -80,10 +80,10 @@ def _read_values(path: Path, **shapes: tuple[int, ...]) -> list[np.ndarray]:
 
 def _rigid(rotation: np.ndarray, translation: np.ndarray) -> np.ndarray:
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = (
-        Rotation.from_matrix(rotation).as_matrix(),
-        translation,
-    )  # 7 digits are given
+    matrix[:3, :3] = Rotation.from_matrix(
+        rotation
+    ).as_matrix()  # made orthonormal, as only 7 digits are given
+    matrix[:3, 3] = translation
     return matrix
 
 

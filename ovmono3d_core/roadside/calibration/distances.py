@@ -13,7 +13,7 @@ from ovmono3d_core.roadside.calibration.mount import Mount
 
 _PIXEL_ERROR, _LENGTH_ERROR = 2.0, 0.01  # of a point picked by eye; of the length, as a share
 _FLATTEST = 0.01  # radians below the horizon
-_WORST_MISFIT = 4.0  # standard deviations
+_MAX_RESIDUAL = 4.0  # standard deviations
 
 
 class KnownDistance(NamedTuple):
@@ -52,7 +52,7 @@ def with_distances(mount: Mount, camera: Camera, distances: Sequence[KnownDistan
         )
 
     best = least_squares(residuals, mount.state, x_scale="jac")
-    if 2 * best.cost > _WORST_MISFIT**2 + len(table):
+    if 2 * best.cost > _MAX_RESIDUAL**2 + len(table):
         seen = ", ".join(f"{length:.2f}" for length in np.exp(log_lengths(mount.state, pixels)))
         raise InputError(
             f"the known distances look like {seen} m, too far from what you gave. Check their pixels, that "

@@ -1,4 +1,4 @@
-"""The 2D boxes that can serve as yardsticks: whole, sure, and of things whose size varies little."""
+"""The 2D boxes that can serve as references of scale: whole, and of things whose size varies little."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
+from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.lift.fusion.outline import Outline
 from ovmono3d_core.lift.size_table import read_table
 from ovmono3d_core.prompts import prompt_key
+from ovmono3d_core.roadside.road import hidden_shares
 
 # How much a box's width and height vary at one range and heading. Arms and strides spoil a person's width.
 _DEVIATIONS = {"car": (0.1, 0.08), "person": (0.4, 0.06)}
 _SPELLINGS = {"car": "car", "cars": "car", "person": "person", "people": "person", "pedestrian": "person"}
-YARDSTICKS = tuple(_DEVIATIONS)
-MOST_BOXES = 1000
+REFERENCE_CLASSES = tuple(_DEVIATIONS)
+MAX_BOXES = 1000
 _YAWS = np.radians(np.arange(0, 180, 15))
 # 1 is a rectangle and 2 an ellipse. A cuboid would put cars seen from above too far off, and tilt the road.
 _SIDE_ROUNDNESS, _PLAN_ROUNDNESS = 1.45, 1.1
@@ -30,7 +31,7 @@ _SHORTEST = 12  # pixels
 Sizes = Mapping[str, Sequence[float]]
 
 
-class Feet(NamedTuple):
+class GroundContacts(NamedTuple):
     """Where things meet the road, if they are of the usual size."""
 
     rays: np.ndarray
@@ -53,13 +54,12 @@ class Evidence:
         boxes, labels = found.boxes2d, [_SPELLINGS.get(prompt_key(label), "") for label in found.labels]
         if not any(labels):
             return
-        in_front = boxes[None, :, 3] > boxes[:, None, 3]
-        hidden = (box_intersections(boxes, boxes) * in_front).max(axis=1) > _HIDDEN_SHARE * box_areas(boxes)
+        hidden = hidden_shares(boxes) > _HIDDEN_SHARE
         seen_before = (box_iou(boxes, self.boxes) > _SAME_PLACE_IOU).any(axis=1)
         tiny = (boxes[:, 3] - boxes[:, 1]) < _SHORTEST
         cut = Outline(self.camera, boxes).cut.any(axis=1)
         usable = np.array(labels, bool) & ~(hidden | seen_before | tiny | cut)
-        rows = np.flatnonzero(usable)[: MOST_BOXES - len(self)]
+        rows = np.flatnonzero(usable)[: MAX_BOXES - len(self)]
         self.boxes = np.vstack([self.boxes, boxes[rows]])
         self.labels += [labels[row] for row in rows]
 
@@ -69,18 +69,18 @@ class Evidence:
         return part
 
 
-class Yardsticks:
-    """The evidence, ready to be measured under one guess of the tilt after another."""
+class ReferenceObjects:
+    """The evidence, prepared so that a fit can place it under many tilts."""
 
     def __init__(self, evidence: Evidence, sizes: Sizes) -> None:
         names, table = read_table()
-        log_sizes = {name: table.log_size[names.index(name)] for name in YARDSTICKS}
+        log_sizes = {name: table.log_size[names.index(name)] for name in REFERENCE_CLASSES}
         log_sizes |= {_SPELLINGS.get(prompt_key(name), ""): np.log(size) for name, size in sizes.items()}
         self._log_sizes = np.array([log_sizes[label] for label in evidence.labels])
         self._variances = np.array([_DEVIATIONS[label] for label in evidence.labels])[:, None] ** 2
         self._outline = Outline(evidence.camera, evidence.boxes)
 
-    def feet(self, up: np.ndarray) -> Feet:
+    def contacts(self, up: np.ndarray) -> GroundContacts:
         """A box's width and height each give a distance. The headings at which they agree count most."""
         outline = self._outline
         halves = np.exp(self._log_sizes)[:, None, None] / 2
@@ -89,12 +89,12 @@ class Yardsticks:
         )
         reach = _norm(_norm(along, upward, _SIDE_ROUNDNESS), across, _PLAN_ROUNDNESS)
         both = np.log((reach[..., :2] + reach[..., 2:]) / outline.extents[:, None, :2])  # N x yaws x 2
-        misfits = (both[..., 0] - both[..., 1]) ** 2 / self._variances.sum(axis=2)
-        weights = np.exp((misfits.min(axis=1, keepdims=True) - misfits) / 2)[..., None] / self._variances
+        residuals = (both[..., 0] - both[..., 1]) ** 2 / self._variances.sum(axis=2)
+        weights = np.exp((residuals.min(axis=1, keepdims=True) - residuals) / 2)[..., None] / self._variances
         distances = np.exp((weights * both).sum(axis=(1, 2)) / weights.sum(axis=(1, 2)))
-        feet = distances[:, None] * outline.ray_frames[:, 2] - np.exp(self._log_sizes[:, 2:]) / 2 * up
-        lengths = np.linalg.norm(feet, axis=1)
-        return Feet(feet / lengths[:, None], lengths)
+        contacts = distances[:, None] * outline.ray_frames[:, 2] - np.exp(self._log_sizes[:, 2:]) / 2 * up
+        lengths = np.linalg.norm(contacts, axis=1)
+        return GroundContacts(contacts / lengths[:, None], lengths)
 
 
 def _norm(a: np.ndarray, b: np.ndarray, power: float) -> np.ndarray:

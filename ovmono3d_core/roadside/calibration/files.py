@@ -18,7 +18,7 @@ from ovmono3d_core.roadside.calibration.mount import Mount
 SITE_VERSION = 1
 ROAD_USERS = "car", "truck", "bus", "motorcyclist", "cyclist", "pedestrian"
 _MOUNT_NAMES = "camera_pitch_deg", "camera_roll_deg", "camera_height"
-_MOST_BYTES = 100_000
+_MAX_BYTES = 100_000
 
 
 def write_camera_info(path: Path, camera: Camera) -> None:
@@ -70,7 +70,7 @@ def read_mount_covariance(path: Path, camera: Camera) -> np.ndarray | None:
     """A `Mount.covariance` from a site.yaml. None if there is no such file, or it is of another mount."""
     if not path.exists() or camera.ground is None:
         return None
-    text = read_text(path, _MOST_BYTES)
+    text = read_text(path, _MAX_BYTES)
     try:
         site = yaml.load(text, yaml.BaseLoader)
         if site["version"] != str(SITE_VERSION):

@@ -20,12 +20,12 @@ from ovmono3d_core.roadside.calibration.mount import Mount
 
 _COLUMNS = ("u", "v", "x", "y")
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")  # rows that a spreadsheet adds under a table
-_FEWEST_POINTS, _MOST_POINTS, _MOST_BYTES = 4, 1000, 1_000_000
+_MIN_POINTS, _MAX_POINTS, _MAX_BYTES = 4, 1000, 1_000_000
 _PIXEL_DEVIATION, _SURVEY_DEVIATION = 2.0, 0.1  # of a point picked by eye; metres
 _CENTER_DEVIATION = 0.01  # of the picture's long side: how far a lens's axis is from its middle
-_WORST_MISFIT = 4.0  # standard deviations
+_MAX_RESIDUAL = 4.0  # standard deviations
 _WIDEST_FOCAL_DEVIATION = 0.1
-_MOST_STEPS = 40
+_MAX_STEPS = 40
 _FIRST_ZOOMS = 2 ** np.arange(-2.5, 3.1, 0.25)
 
 
@@ -41,12 +41,12 @@ class Survey(NamedTuple):
     mount: Mount
     site_from_camera: np.ndarray
     focal_deviation: float  # as a share of the focal length
-    misfits: np.ndarray  # pixels, for each point
+    residuals: np.ndarray  # pixels, for each point
 
 
 def read_ground_points(path: Path) -> GroundPoints:
     """A table with the columns u, v, x and y. Other columns, and a title above it, are passed over."""
-    lines = read_text(path, _MOST_BYTES).splitlines()
+    lines = read_text(path, _MAX_BYTES).splitlines()
     for (first, line), delimiter in product(enumerate(lines), ",;\t"):
         header = [name.strip('" ').lower() for name in line.split(delimiter)]
         if all(header.count(name) == 1 for name in _COLUMNS):
@@ -75,8 +75,8 @@ def _read_rows(path: Path, lines: list[str], first: int, delimiter: str) -> Grou
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path}, line {first + reader.line_num}: {error}") from None
     table = np.reshape(list(rows.values()), (-1, 4))
-    if not _FEWEST_POINTS <= (count := len(np.unique(table[:, 2:], axis=0))) <= len(table) <= _MOST_POINTS:
-        raise InputError(f"{path} has {count} different points; give from {_FEWEST_POINTS} to {_MOST_POINTS}")
+    if not _MIN_POINTS <= (count := len(np.unique(table[:, 2:], axis=0))) <= len(table) <= _MAX_POINTS:
+        raise InputError(f"{path} has {count} different points; give from {_MIN_POINTS} to {_MAX_POINTS}")
     if not 0.5 < np.ptp(table[:, 2:], axis=0).max() < 1e4:
         raise InputError(
             f"{path}: x and y must be metres, not degrees of longitude and latitude or millimetres"
@@ -113,8 +113,8 @@ def fit_survey(points: GroundPoints, camera: Camera, focal_known: bool) -> Surve
                 f"{points.path}, line {line}: the pixel is outside the {camera.width}x{camera.height} image"
             )
     survey, deviations = _fit(points.pixels, points.places, camera, focal_known)
-    if deviations.max() > _WORST_MISFIT:
-        if _fit(points.pixels, points.places[:, ::-1], camera, focal_known)[1].max() < _WORST_MISFIT:
+    if deviations.max() > _MAX_RESIDUAL:
+        if _fit(points.pixels, points.places[:, ::-1], camera, focal_known)[1].max() < _MAX_RESIDUAL:
             raise InputError(
                 f"{points.path}: the places are mirrored. Seen from above, y must be to the left of x, "
                 "as north is of east"
@@ -122,10 +122,10 @@ def fit_survey(points: GroundPoints, camera: Camera, focal_known: bool) -> Surve
         worst = deviations.argmax()
         raise InputError(
             f"{points.path}: no camera fits these points; line {points.lines[worst]} is farthest out, by "
-            f"{survey.misfits[worst]:.0f} pixels. Check each, and that they are on one flat road. "
+            f"{survey.residuals[worst]:.0f} pixels. Check each, and that they are on one flat road. "
             "A lens that bends straight lines needs --calibration-file"
         )
-    if not survey.mount.is_settled or not survey.focal_deviation < _WIDEST_FOCAL_DEVIATION:
+    if not survey.mount.is_well_determined or not survey.focal_deviation < _WIDEST_FOCAL_DEVIATION:
         raise InputError(
             f"{points.path}: too little evidence. Use points near and far, left and right, not in one line"
             + ("" if focal_known else ", or give --fov-deg as well")
@@ -163,7 +163,7 @@ def _fit(
         def residuals(state: np.ndarray) -> np.ndarray:
             return np.append(whiten @ (project(state, local) - pixels)[..., None], state[7:])
 
-        return least_squares(residuals, state, x_scale="jac", ftol=1e-4, max_nfev=_MOST_STEPS)
+        return least_squares(residuals, state, x_scale="jac", ftol=1e-4, max_nfev=_MAX_STEPS)
 
     # The homography gives the horizon exactly, and with a focal length the horizon gives the tilt.
     first_rays = camera.rays(pixels)
@@ -182,13 +182,13 @@ def _fit(
         return float(np.linalg.norm(turn * copy + shift - site)), np.array(state)
 
     _, first = min(map(start, [1.0] if focal_known else _FIRST_ZOOMS), key=lambda pair: pair[0])
-    rough = refine(first, np.eye(2)).x
+    initial = refine(first, np.eye(2)).x
     # An error of the survey is many pixels nearby, and far off only a few, all of them sideways.
     shifted = (
-        project(rough, local[:, None] + _SURVEY_DEVIATION * np.eye(2, 3)) - project(rough, local)[:, None]
+        project(initial, local[:, None] + _SURVEY_DEVIATION * np.eye(2, 3)) - project(initial, local)[:, None]
     )
     noise = shifted.transpose(0, 2, 1) @ shifted + _PIXEL_DEVIATION**2 * np.eye(2)
-    best = refine(rough, np.linalg.inv(np.linalg.cholesky(noise)))
+    best = refine(initial, np.linalg.inv(np.linalg.cholesky(noise)))
 
     scatter = max(2 * best.cost / (len(best.fun) - len(best.x)), 1.0)
     covariance = scatter * np.linalg.inv(best.jac.T @ best.jac + 1e-9 * np.eye(len(best.x)))

@@ -9,14 +9,14 @@ import numpy as np
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.roadside.calibration.evidence import YARDSTICKS, Evidence
+from ovmono3d_core.roadside.calibration.evidence import REFERENCE_CLASSES, Evidence
 from ovmono3d_core.roadside.calibration.footage import Picture
 from ovmono3d_core.settings import CameraSettings
 
 FRAMES = 60
-# The look-alikes are named so that they are not taken for yardsticks, and so that what they hide is known.
+# The look-alikes are named so that they are not taken for references, and so that what they hide is known.
 SEARCH: dict[str, Any] = {
-    "prompts": (*YARDSTICKS, "truck", "bus", "cyclist", "motorcyclist"),
+    "prompts": (*REFERENCE_CLASSES, "truck", "bus", "cyclist", "motorcyclist"),
     "lifter": "prior",  # which leaves the 2D boxes as they are
     "sizes": {},  # the user's are for the fit, and may name other prompts
 }

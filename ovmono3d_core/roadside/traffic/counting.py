@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from ovmono3d_core.tracking import Tracks
 
 DIRECTIONS = ("forward", "backward")
-_MARGIN = 1.0  # metres past a line before a crossing counts, so that a box that trembles on it does not
+_MARGIN = 1.0  # metres past a line before a crossing counts, so that jitter on the line is not counted
 _FORGOTTEN = 120.0  # seconds
-_MOST_SHAPES = 100
+_MAX_SHAPES = 100
 
 
 def _two_ends(numbers: tuple[float, ...]) -> tuple[float, ...]:
@@ -31,7 +31,7 @@ class CountSettings(Settings):
 
     lines: dict[Prompt, Annotated[tuple[float, ...], AfterValidator(_two_ends)]] = Field(
         {},
-        max_length=_MOST_SHAPES,
+        max_length=_MAX_SHAPES,
         description="Counting lines on the road, each NAME=x1,y1,x2,y2 in pixels. Seen from the first point "
         "towards the second, forward is from left to right.",
     )
@@ -45,7 +45,7 @@ class StudySettings(CountSettings):
 
     zones: dict[Prompt, Annotated[Polygon, Field(min_length=6)]] = Field(
         {},
-        max_length=_MOST_SHAPES,
+        max_length=_MAX_SHAPES,
         description="Polygons on the road, each NAME=x1,y1,x2,y2,... A turning movement is from the first "
         "that a road user is in to the last.",
     )
@@ -77,16 +77,9 @@ def zones_visited(zones: dict[str, np.ndarray], places: np.ndarray) -> list[tupl
     inside = np.full(len(places), -1)
     for number, corners in enumerate(zones.values()):
         near = np.flatnonzero(((places >= corners.min(axis=0)) & (places <= corners.max(axis=0))).all(axis=1))
-        polygon = (corners - corners[0]).astype(
-            np.float32
-        )  # map coordinates are too long for single precision
-        inside[
-            [
-                row
-                for row in near
-                if cv2.pointPolygonTest(polygon, (places[row] - corners[0]).tolist(), False) >= 0
-            ]
-        ] = number
+        # Map coordinates are too long for single precision.
+        polygon, points = (corners - corners[0]).astype(np.float32), (places[near] - corners[0]).tolist()
+        inside[near[[cv2.pointPolygonTest(polygon, point, False) >= 0 for point in points]]] = number
     rows, names = np.flatnonzero(inside >= 0), list(zones)
     return [(names[inside[row]], int(row)) for row in rows[np.diff(inside[rows], prepend=-1) != 0]]
 
@@ -103,8 +96,8 @@ class Crossing(NamedTuple):
 
 
 @dataclass
-class _Walk:
-    """One road user's way so far, against each line."""
+class _Passage:
+    """One road user's state with respect to each line."""
 
     sides: np.ndarray  # 1 on the left and -1 on the right, as last seen clear of the line
     last: np.ndarray  # x, y, seconds and speed
@@ -123,20 +116,22 @@ class LineCounter:
         self._names, ends = list(lines), np.reshape(list(lines.values()), (-1, 2, 2))
         self._starts, self._spans = ends[:, 0], ends[:, 1] - ends[:, 0]
         self._lefts = self._spans[:, ::-1] * (-1, 1) / np.linalg.norm(self._spans, axis=1, keepdims=True)
-        self._walks: dict[int, _Walk] = {}
+        self._passages: dict[int, _Passage] = {}
 
     def update(self, tracks: "Tracks") -> list[Crossing]:
         """The crossings that a live frame completes. `tracks` must be in the site's frame."""
         now, found = tracks.seconds, tracks.detections
-        self._walks = {
-            number: walk for number, walk in self._walks.items() if 0 <= now - walk.last[2] < _FORGOTTEN
+        self._passages = {
+            number: passage
+            for number, passage in self._passages.items()
+            if 0 <= now - passage.last[2] < _FORGOTTEN
         }
         speeds = np.linalg.norm(tracks.velocities[:, :2], axis=1)
         samples = np.column_stack([found.centers[:, :2], np.full(len(found), now), speeds])
         crossings = []
         for number, label, sample in zip(tracks.ids, found.labels, samples, strict=True):
-            walk = self._walks.get(number) or self._walks.setdefault(number, self._start(sample))
-            crossings += self._advance(walk, number, label, sample[None])
+            passage = self._passages.get(number) or self._passages.setdefault(number, self._start(sample))
+            crossings += self._advance(passage, number, label, sample[None])
         return crossings
 
     def of_path(self, number: int, label: str, samples: np.ndarray) -> list[Crossing]:
@@ -147,29 +142,29 @@ class LineCounter:
         """Samples x lines: metres to the left."""
         return ((samples[:, None, :2] - self._starts) * self._lefts).sum(axis=2)
 
-    def _start(self, sample: np.ndarray) -> _Walk:
-        return _Walk(np.where(self._offsets(sample[None])[0] > 0, 1, -1), sample)
+    def _start(self, sample: np.ndarray) -> _Passage:
+        return _Passage(np.where(self._offsets(sample[None])[0] > 0, 1, -1), sample)
 
-    def _advance(self, walk: _Walk, number: int, label: str, samples: np.ndarray) -> list[Crossing]:
-        way = np.vstack([walk.last, samples])
-        walk.last, offsets, crossings = way[-1], self._offsets(way), []
+    def _advance(self, passage: _Passage, number: int, label: str, samples: np.ndarray) -> list[Crossing]:
+        way = np.vstack([passage.last, samples])
+        passage.last, offsets, crossings = way[-1], self._offsets(way), []
         meets = np.diff(offsets > 0, axis=0)
         clear = np.sign(offsets[1:]) * (np.abs(offsets[1:]) > _MARGIN)
         for step, line in np.argwhere(
-            meets | (np.diff(clear, axis=0, prepend=walk.sides[None]) * clear > 0)
+            meets | (np.diff(clear, axis=0, prepend=passage.sides[None]) * clear > 0)
         ).tolist():
             if meets[step, line]:
                 share = offsets[step, line] / (offsets[step, line] - offsets[step + 1, line])
-                walk.passes[line] = way[step] + share * (way[step + 1] - way[step])
-            if clear[step, line] != -walk.sides[line]:
+                passage.passes[line] = way[step] + share * (way[step + 1] - way[step])
+            if clear[step, line] != -passage.sides[line]:
                 continue
-            walk.sides[line], met, span = clear[step, line], walk.passes[line], self._spans[line]
-            backward = int(walk.sides[line] > 0)
+            passage.sides[line], met, span = clear[step, line], passage.passes[line], self._spans[line]
+            backward = int(passage.sides[line] > 0)
             if (
                 0 <= (met[:2] - self._starts[line]) @ span <= span @ span
-                and (line, backward) not in walk.counted
+                and (line, backward) not in passage.counted
             ):
-                walk.counted.add((line, backward))
+                passage.counted.add((line, backward))
                 crossings.append(
                     Crossing(self._names[line], DIRECTIONS[backward], number, label, *met[2:].tolist())
                 )

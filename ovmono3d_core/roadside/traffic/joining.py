@@ -7,16 +7,16 @@ import numpy as np
 
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.roadside.traffic.site import Site
-from ovmono3d_core.roadside.traffic.smoothing import AGILITY, LONGEST_GAP, STEP, located
-from ovmono3d_core.roadside.traffic.track import FEWEST_DETECTIONS, STRETCH, Track
+from ovmono3d_core.roadside.traffic.smoothing import LONGEST_GAP, PROCESS_NOISE, STEP, located
+from ovmono3d_core.roadside.traffic.track import MIN_DETECTIONS, STRETCH, Track
 
 _LONGEST_WAIT = 90.0  # seconds for which a standing object may be unseen
 _LONGEST_STAY = 600.0  # seconds; what stays longer starts again as another road user, so that memory is flat
 _LONGEST_HANDOVER = 1.2  # seconds for which one object may have two tracks
 _GATE = 16.0  # chi-squared
-_MOST_COST = 20.0  # that plus the log of the covariance's determinant: past it a newcomer is the likelier
+_MAX_COST = 20.0  # chi-squared plus the covariance's log determinant; above it, a new object is likelier
 _OTHER_LABEL_COST = 2.0
-_MOST_HEIGHT_RATIO = 2.0
+_MAX_HEIGHT_RATIO = 2.0
 _BRAKING = 2.0  # metres a second squared: a standard deviation
 _REVERSED = 0.45  # a U-turn with a radius of 4 m reaches 0.3
 _PART_SHARE, _PART_TIME = 0.7, 0.7  # of a part's box inside the whole's, and of its time there
@@ -42,7 +42,7 @@ def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
 
 
 def _is_over(track: Track, now: float) -> bool:
-    waits = len(track.detected) >= FEWEST_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < track.creeping
+    waits = len(track.detected) >= MIN_DETECTIONS and np.hypot(*track.ends[0][1, 2:]) < track.creeping
     return now - track.end > (_LONGEST_WAIT if waits else LONGEST_GAP) or now - track.start > _LONGEST_STAY
 
 
@@ -94,14 +94,14 @@ def _jumps(rows: np.ndarray, site: Site) -> np.ndarray:
     places, covariances = located(rows[detections], site)
     gaps = np.diff(rows["seconds"][detections])[:, None]
     ratios = gaps[1:] / gaps[:-1]
-    misses = places[2:] - (1 + ratios) * places[1:-1] + ratios * places[:-2]
+    residuals = places[2:] - (1 + ratios) * places[1:-1] + ratios * places[:-2]
     ratios, swerves = ratios[..., None], (_BRAKING * gaps[1:] * (gaps[1:] + gaps[:-1]) / 2)[..., None]
     errors = covariances[2:] + (1 + ratios) ** 2 * covariances[1:-1] + ratios**2 * covariances[:-2]
-    return detections[2:][_misfits(misses, errors + swerves**2 * np.eye(2)) > _GATE]
+    return detections[2:][_chi_squared(residuals, errors + swerves**2 * np.eye(2)) > _GATE]
 
 
-def _misfits(misses: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    return (misses * np.linalg.solve(covariances, misses[..., None])[..., 0]).sum(axis=1)
+def _chi_squared(residuals: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    return (residuals * np.linalg.solve(covariances, residuals[..., None])[..., 0]).sum(axis=1)
 
 
 def _one_way(track: Track, site: Site) -> list[Track]:
@@ -149,9 +149,9 @@ def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     ).T
     states, covariances = (np.array([track.ends[part] for track in tracks]) for part in (0, 1))
     slow = np.linalg.norm(states[..., 2:], axis=2) < creeping[:, None]
-    slow &= counts[:, None] >= FEWEST_DETECTIONS
+    slow &= counts[:, None] >= MIN_DETECTIONS
     waited, gaps = slow[:, 1, None] & slow[:, 0], starts - ends[:, None]
-    alike = np.abs(np.log(heights / heights[:, None])) < np.log(_MOST_HEIGHT_RATIO)
+    alike = np.abs(np.log(heights / heights[:, None])) < np.log(_MAX_HEIGHT_RATIO)
     allowed = (gaps > 0) & (gaps < np.where(waited, _LONGEST_WAIT, LONGEST_GAP)) & alike
     allowed &= starts < _vacated(tracks)[:, None] + LONGEST_GAP
     in_turn = (starts > starts[:, None]) & (ends > ends[:, None])
@@ -165,13 +165,13 @@ def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     # The seconds for which it kept its velocity; negative if the tracks overlap.
     moving = np.where(waited, np.minimum(gaps, 1), gaps)[:, None, None]
     motion = np.eye(4) + moving * np.eye(4, k=2)
-    wander = np.kron(np.block([[moving**3 / 3, moving**2 / 2], [moving**2 / 2, moving]]), np.eye(2))
-    wander *= np.sign(moving) * AGILITY**2
-    misses = states[later, 0] - (motion @ states[earlier, 1, :, None])[..., 0]
-    errors = motion @ covariances[earlier, 1] @ motion.swapaxes(1, 2) + wander + covariances[later, 0]
-    misfits = _misfits(misses, errors)
-    costs = misfits + np.linalg.slogdet(errors)[1] + _OTHER_LABEL_COST * (labels[earlier] != labels[later])
-    likely = (misfits < _GATE) & (costs < _MOST_COST)
+    process_noise = np.kron(np.block([[moving**3 / 3, moving**2 / 2], [moving**2 / 2, moving]]), np.eye(2))
+    process_noise *= np.sign(moving) * PROCESS_NOISE**2
+    residuals = states[later, 0] - (motion @ states[earlier, 1, :, None])[..., 0]
+    errors = motion @ covariances[earlier, 1] @ motion.swapaxes(1, 2) + process_noise + covariances[later, 0]
+    chi2 = _chi_squared(residuals, errors)
+    costs = chi2 + np.linalg.slogdet(errors)[1] + _OTHER_LABEL_COST * (labels[earlier] != labels[later])
+    likely = (chi2 < _GATE) & (costs < _MAX_COST)
     return earlier[likely], later[likely], costs[likely]
 
 

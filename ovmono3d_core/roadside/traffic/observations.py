@@ -11,10 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections, box_iou
+from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.roadside.changes import ViewCache
+from ovmono3d_core.roadside.road import hidden_shares
 from ovmono3d_core.roadside.traffic.site import Site
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.tracking import Tracks
@@ -23,10 +24,10 @@ VERSION = 1
 PART_SECONDS = 20.0
 KEY_FRAME_INTERVAL = 0.5  # a study need not see a newcomer as soon as a robot must
 _DUE = 0.95  # of the interval, since frames come at uneven times
-_RARELY = 10.0  # seconds: the stream is given its key frames, and need pick none
+_RARELY = 10.0  # seconds: the observer picks the key frames, so the stream's own interval is long
 _SHORTEST_STEP = 0.09  # seconds between observations of followed boxes
 _IDS_A_RUN = 10**9
-_LEAST_IOU = 0.7  # of a detection and the track that took it
+_MIN_IOU = 0.7  # of a detection and the track that took it
 _PROGRESS = ("parts", "seconds", "finished", "problems")
 
 # One box in one frame. Centres are in the optical frame; NaN where there is none.
@@ -92,7 +93,7 @@ class Observer:
         tracks = self._stream(rgb, site.camera, seconds, site.pose, found=found)
         if not tracks.key_frame and seconds - self._last_seconds < _SHORTEST_STEP:
             return np.empty(0, OBSERVATION)
-        centers = (tracks.detections.centers - site.eye) @ site.pose[:3, :3]
+        centers = (tracks.detections.centers - site.position) @ site.pose[:3, :3]
         rows = _blank(len(tracks))
         rows["track"], rows["followed"], rows["box"] = tracks.ids, centers, tracks.detections.tight_boxes2d
         rows["track"] += self._first_id
@@ -120,13 +121,12 @@ class Observer:
         lengthwise = found.rotations[:, :, 0] @ self._site.pose[:3, :3].T
         seen["yaw"] = np.arctan2(lengthwise[:, 1], lengthwise[:, 0])
         seen["label"] = [self._detector.settings.prompts.index(label) for label in found.labels]
-        in_front = boxes[None, :, 3] > boxes[:, None, 3]
-        seen["hidden"] = (box_intersections(boxes, boxes) * in_front).max(axis=1) / box_areas(boxes)
+        seen["hidden"] = hidden_shares(boxes)
         self._unconfirmed += len(found)
         if not len(rows):
             return seen
         overlaps = box_iou(boxes, tracks.detections.tight_boxes2d)
-        mine, theirs = np.flatnonzero(overlaps.max(axis=1) > _LEAST_IOU), overlaps.argmax(axis=1)
+        mine, theirs = np.flatnonzero(overlaps.max(axis=1) > _MIN_IOU), overlaps.argmax(axis=1)
         mine = mine[overlaps.argmax(axis=0)[theirs[mine]] == mine]
         seen["track"][mine] = rows["track"][theirs[mine]]
         seen["followed"][mine] = rows["followed"][theirs[mine]]

@@ -58,9 +58,9 @@ class PathPictures:
         self._site, self._shapes, self._labels = site, (lines, zones), set[str]()
         size = np.array([site.camera.width, site.camera.height])
         seen = _finite(site.places(np.indices((33, 33)).reshape(2, -1).T / 32 * size))
-        ranges = np.linalg.norm(seen - site.eye[:2], axis=1)
-        near = seen[ranges <= max(_PLAN_REACH * site.eye[2], 3 * ranges.min(initial=np.inf))]
-        shown = np.vstack([near, site.eye[:2], *lines.values(), *zones.values()])
+        ranges = np.linalg.norm(seen - site.position[:2], axis=1)
+        near = seen[ranges <= max(_PLAN_REACH * site.position[2], 3 * ranges.min(initial=np.inf))]
+        shown = np.vstack([near, site.position[:2], *lines.values(), *zones.values()])
         low, high = shown.min(axis=0) - 2, shown.max(axis=0) + 2
         self._corner = np.array([low[0], high[1]])
         self._scale = _PLAN_SIDE / (high - low).max() * np.array([1, -1])

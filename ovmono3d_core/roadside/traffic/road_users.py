@@ -13,9 +13,9 @@ from ovmono3d_core.roadside.traffic.track import Track
 from ovmono3d_core.settings import DetectorSettings
 
 _SLOWEST, _CLEAR = 0.5, 2.0  # metres a second, and standard deviations, past which it is moving
-_LEAST_TRAVEL, _CLEAR_TRAVEL = 2.0, 3.0  # metres, and standard deviations, past which it has moved
+_MIN_TRAVEL, _CLEAR_TRAVEL = 2.0, 3.0  # metres, and standard deviations, past which it has moved
 _STANDING_SCORE = 2.0  # times the threshold: a false box on the background comes in every frame, but weakly
-_SURE_SPEED = 2.0  # metres a second, above which the direction of travel is the heading
+_HEADING_SPEED = 2.0  # metres a second, above which the direction of travel is the heading
 _CARS_A_VAN = 5.0  # roughly, on public roads
 _HEIGHT_ERROR = 0.2  # of the height of its middle, which scales its whole path
 
@@ -60,9 +60,9 @@ def _class_of(track: Track, settings: DetectorSettings) -> str:
     given = {singular_key(prompt): size for prompt, size in settings.sizes.items()}
     for name in "car", "van":
         prior = table.rows(names.index(name))
-        misses = np.log(track.size) - (np.log(given[name]) if name in given else prior.log_size)
+        residuals = np.log(track.size) - (np.log(given[name]) if name in given else prior.log_size)
         covariance = prior.scale_std**2 + prior.shape_std**2 * np.eye(3)
-        costs.append(misses @ np.linalg.solve(covariance, misses) + np.linalg.slogdet(covariance)[1])
+        costs.append(residuals @ np.linalg.solve(covariance, residuals) + np.linalg.slogdet(covariance)[1])
     return named["van"] if costs[0] - costs[1] > 2 * np.log(_CARS_A_VAN) else label
 
 
@@ -73,19 +73,19 @@ def _described(track: Track, number: int, label: str, site: Site) -> RoadUser:
     along, across = (_deviations(covariances[:, 2:, 2:], forward + turn) for turn in (0, np.pi / 2))
 
     travels = places - places[0]
-    unsure = _deviations(
+    travel_deviations = _deviations(
         covariances[:, :2, :2] + covariances[0, :2, :2], np.arctan2(travels[:, 1], travels[:, 0])
     )
     moved = (
         np.linalg.norm(travels, axis=1)
-        > np.maximum(max(_LEAST_TRAVEL, track.size[0] / 2), _CLEAR_TRAVEL * unsure)
+        > np.maximum(max(_MIN_TRAVEL, track.size[0] / 2), _CLEAR_TRAVEL * travel_deviations)
     ).any()
     moving = speeds > np.maximum(_SLOWEST, _CLEAR * along)
     moved = bool(moved or (moving.all() and len(seconds) > 1))
     moving &= moved
     if moved:
-        # While it stands it faces as it last went, or will next. A box that trembles in a queue is no turn.
-        sure = np.flatnonzero(speeds >= min(np.percentile(speeds, 90), _SURE_SPEED))
+        # While it stands it faces as it last went, or will next. Jitter in a queue is no turn.
+        sure = np.flatnonzero(speeds >= min(np.percentile(speeds, 90), _HEADING_SPEED))
         directions = np.unwrap(forward[sure])
         headings = np.angle(np.exp(1j * np.interp(seconds, seconds[sure], directions)))
         heading_deviations = np.interp(seconds, seconds[sure], np.arctan2(across, speeds)[sure])
@@ -94,8 +94,8 @@ def _described(track: Track, number: int, label: str, site: Site) -> RoadUser:
         speeds = np.zeros(len(seconds))
 
     calibration = site.speed_errors(places, headings)
-    scale = _HEIGHT_ERROR * track.height / (site.eye[2] - track.height)
-    place_variances = covariances[:, [0, 1], [0, 1]] + (scale * (places - site.eye[:2])) ** 2
+    scale = _HEIGHT_ERROR * track.height / (site.position[2] - track.height)
+    place_variances = covariances[:, [0, 1], [0, 1]] + (scale * (places - site.position[:2])) ** 2
     return RoadUser(
         id=number,
         label=label,

@@ -25,14 +25,15 @@ class Site:
     mount_covariance: np.ndarray | None = None
 
     @property
-    def eye(self) -> np.ndarray:
+    def position(self) -> np.ndarray:
+        """The camera's, in the site's frame."""
         return self.pose[:3, 3]
 
     def along(self, rays: np.ndarray, height: float | np.ndarray = 0.0) -> np.ndarray:
         """Nx2 places where Nx3 rays in the optical frame come down to `height`. NaN where they do not."""
         rays = rays @ self.pose[:3, :3].T
         drops = np.where(-rays[:, 2] > _FLATTEST * np.linalg.norm(rays, axis=1), -rays[:, 2], np.nan)
-        return self.eye[:2] + rays[:, :2] * ((self.eye[2] - height) / drops)[:, None]
+        return self.position[:2] + rays[:, :2] * ((self.position[2] - height) / drops)[:, None]
 
     def places(self, pixels: np.ndarray) -> np.ndarray:
         """Nx2 places on the road of Nx2 pixels."""
@@ -40,9 +41,8 @@ class Site:
 
     def in_camera(self, places: np.ndarray, height: float | np.ndarray = 0.0) -> np.ndarray:
         """Nx3 points in the optical frame, of Nx2 places at a height."""
-        return (np.column_stack([places, np.broadcast_to(height, len(places))]) - self.eye) @ self.pose[
-            :3, :3
-        ]
+        points = np.column_stack([places, np.broadcast_to(height, len(places))])
+        return (points - self.position) @ self.pose[:3, :3]
 
     def pixels(self, places: np.ndarray) -> np.ndarray:
         return self.camera.project(self.in_camera(places))
@@ -51,7 +51,7 @@ class Site:
         self, places: np.ndarray, height: float | np.ndarray, pixel_errors: np.ndarray
     ) -> np.ndarray:
         """Nx2x2, of places that were seen with Nx2 standard deviations in pixels, across and down."""
-        offsets, drop = places - self.eye[:2], self.eye[2] - height
+        offsets, drop = places - self.position[:2], self.position[2] - height
         level = np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-9
         ranges, angles = np.hypot(level, drop), pixel_errors / self.camera.K.diagonal()[:2]
         away = (offsets + 1e-9) / level
@@ -60,7 +60,7 @@ class Site:
         return across[:, None] * across[..., None] + along[:, None] * along[..., None]
 
     def speed_errors(self, places: np.ndarray, headings: np.ndarray) -> np.ndarray:
-        """The standard deviation that the mount's gives a speed, as a share of it. 0 if that is unknown."""
+        """The relative standard deviation of speeds that is due to the mount. 0 if that is unknown."""
         if self.mount_covariance is None:
             return np.zeros(len(places))
         ahead = places + 0.1 * np.column_stack([np.cos(headings), np.sin(headings)])

@@ -1,4 +1,4 @@
-"""One object's observations, and what they say together."""
+"""One object's observations, with the class, size and path that are estimated from them."""
 
 from functools import cached_property
 
@@ -8,10 +8,10 @@ from ovmono3d_core.geometry.boxes2d import box_areas
 from ovmono3d_core.roadside.traffic.site import Site
 from ovmono3d_core.roadside.traffic.smoothing import STEP, Path, is_cut, smooth
 
-FEWEST_DETECTIONS = 3
+MIN_DETECTIONS = 3
 STRETCH = 8.0  # metres
 _CREEPING, _SLOWEST_CREEP, _FASTEST_CREEP = 0.4, 0.5, 1.5  # lengths a second; metres a second
-_SURE = 0.5  # a score
+_CONFIDENT_SCORE = 0.5  # a score
 _SLIP = 0.15  # of its length: how far an object's middle seems to move when it is partly hidden
 _VELOCITY_SLIP = 0.7  # metres a second
 _LONGEST_FOLLOWED = 0.45  # seconds after a detection; then the points may be another's
@@ -35,7 +35,7 @@ class Track:
         self.rows, self._site = rows[since < _LONGEST_FOLLOWED], site
         self.start, self.end = detected["seconds"][[0, -1]]
         whole = (1.05 - np.maximum(detected["hidden"], is_cut(detected["box"], site))) * detected["score"]
-        self._weights = whole * np.sqrt(box_areas(detected["box"]))  # near and whole views know best
+        self._weights = whole * np.sqrt(box_areas(detected["box"]))  # near, whole boxes count most
         self.label = int(np.bincount(detected["label"], self._weights).argmax())
         own = detected["label"] == self.label
         order = np.argsort(detected["size"][own], axis=0)
@@ -44,7 +44,7 @@ class Track:
             order[(shares >= shares[-1] / 2).argmax(axis=0), range(3)], range(3)
         ]
         self.size_deviations = np.sqrt(np.average((detected["size"] - self.size) ** 2, 0, self._weights))
-        self.height = min(float(self.size[2]), site.eye[2]) / 2  # of its middle
+        self.height = min(float(self.size[2]), site.position[2]) / 2  # of its middle
         self.creeping = float(np.clip(_CREEPING * self.size[0], _SLOWEST_CREEP, _FASTEST_CREEP))
 
     @cached_property
@@ -73,13 +73,15 @@ class Track:
 
     @property
     def is_confirmed(self) -> bool:
-        """A false box seldom comes again and again. A fast vehicle may pass in two sure detections."""
+        """A false box seldom repeats. A fast vehicle may pass in only two confident detections."""
         scores, ids = self.detected["score"], self.detected["track"]
-        return len(scores) >= FEWEST_DETECTIONS or (len(scores) == 2 and scores.min() > _SURE and ids[1] > 0)
+        return len(scores) >= MIN_DETECTIONS or (
+            len(scores) == 2 and scores.min() > _CONFIDENT_SCORE and ids[1] > 0
+        )
 
     @property
     def heading(self) -> float:
-        """The way that it looks to face, in radians. Detections agree on its axis more than on its front."""
+        """Its heading from appearance, in radians. Detections agree on its axis more than on its front."""
         fronts = np.exp(1j * self.detected["yaw"])
         axis = np.sqrt(self._weights @ fronts**2)
         return float(np.angle(axis if (self._weights @ fronts * axis.conjugate()).real >= 0 else -axis))

@@ -39,10 +39,10 @@ def test_rough_points_through_a_known_lens_are_within_the_stated_uncertainty(pol
     camera, rng = pole(8, 20, 1, 1400, [-0.2, 0.05, 0, 0, 0]), np.random.default_rng(0)
     points, _ = surveyed(camera, SIX)
     for _ in range(5):
-        rough = points._replace(
+        initial = points._replace(
             pixels=SIX + rng.normal(0, 2, SIX.shape), places=points.places + rng.normal(0, 0.05, SIX.shape)
         )
-        mount = fit_survey(rough, camera, focal_known=True).mount
+        mount = fit_survey(initial, camera, focal_known=True).mount
         assert (abs(np.subtract(mount[:3], (20, 1, 8))) < 3 * mount.deviations).all() and mount.deviations[
             0
         ] < 0.5
