@@ -21,7 +21,6 @@ from pydantic import (
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.limits import MAX_DETECTIONS, MAX_PROMPT_LENGTH, MAX_PROMPTS, MAX_REGION_CORNERS
-from ovmono3d_core.prompts import prompt_key as prompt_key
 from ovmono3d_core.prompts import singular_key
 
 SettingsT = TypeVar("SettingsT", bound="Settings")

@@ -11,10 +11,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from ovmono3d_core.cli import many
-from ovmono3d_core.cli.options import add_overwrite, add_settings, claim_outputs, read_settings
+from ovmono3d_core.cli.options import (
+    add_overwrite,
+    add_settings,
+    claim_outputs,
+    read_settings,
+    require_prompts,
+)
 from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
@@ -33,6 +37,7 @@ from ovmono3d_core.io.messages.topics import camera_topics
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.io.parameters import own_settings, read_parameter_file
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.io.video_writer import VideoWriter
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 from ovmono3d_core.stream import StreamSettings
@@ -74,12 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.bag.is_dir() and not is_bag(arguments.bag) and (bags := find_bags(arguments.bag)):
             return _run_many(job, many.named(arguments.bag, bags, output), output, arguments.overwrite)
         outputs = job.outputs(output)
-        inputs = {path.resolve() for path in (arguments.bag, *layout(arguments.bag).files)}
-        if len({path.resolve() for path in outputs} - inputs) < len(outputs):
-            raise InputError("each output needs a name of its own, different from the input's")
         if any(path.resolve().is_relative_to(output.resolve()) for path in outputs[1:]):
             raise InputError(f"{output} will hold only the bag; write the video and the map outside it")
-        claim_outputs(arguments, *outputs)
+        claim_outputs(arguments, *outputs, inputs=[arguments.bag, *layout(arguments.bag).files])
         result = job(arguments.bag, output)
     _report(result)
     if result["problem"]:
@@ -158,8 +160,8 @@ class _Job:
                 for kind in (CameraSettings, FrameSettings, BoxSettings)
             )
             require_pitch(self._detecting, camera, frames)
-            if not (self._detecting.prompts or boxes.boxes_topic):
-                raise InputError('say what to find, such as --prompts "chair, table"')
+            if not boxes.boxes_topic:
+                require_prompts(self._detecting.prompts)
             own_topics = topics.replace(image_topic=image, camera_info_topic=info, depth_topic=depth)
             self._cameras[name] = [own_topics, camera, frames, boxes]
         if self._video:
@@ -203,7 +205,7 @@ class _Job:
                     videos[camera.name].write(result.overlay(), (frame.moment.logged - start) / 1e9)
 
             length, started = sum(camera.frames.length for camera in cameras), time.perf_counter()
-            progress = partial(tqdm, total=length, unit="frame", disable=None, leave=False)
+            progress = partial(progress_bar, total=length)
             detect_bag(cameras, writer, self._copies, objects_map, on_result, progress)
             seconds, problems = time.perf_counter() - started, [*map(_problem, cameras), bag.loss]
         if map_file and objects_map.frame:

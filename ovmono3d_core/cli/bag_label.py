@@ -1,4 +1,4 @@
-"""`ovmono3d bag label` and `bag correct`: a training set from a recording, and corrections to it."""
+"""`ovmono3d bag label`: a training set from a recording."""
 
 import argparse
 import logging
@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from tqdm import tqdm
-
-from ovmono3d_core.cli.options import add_overwrite, add_settings, claim_outputs, read_settings
+from ovmono3d_core.cli.options import (
+    add_settings,
+    read_settings,
+    require_prompts,
+)
 from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
@@ -17,9 +19,9 @@ from ovmono3d_core.io.bags.frames import BagFrames
 from ovmono3d_core.io.bags.reader import Bag
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
 from ovmono3d_core.io.outputs import atomic_output
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 from ovmono3d_core.stream import Stream, StreamSettings
-from ovmono3d_core.training.labelling.corrections import corrected
 from ovmono3d_core.training.labelling.measuring import (
     KeyFrame,
     key_frame,
@@ -29,10 +31,8 @@ from ovmono3d_core.training.labelling.measuring import (
 )
 from ovmono3d_core.training.labelling.writing import (
     COCO,
-    CORRECTED,
     LABELS,
     SIZES,
-    write_json,
     write_set,
     write_sizes,
 )
@@ -46,7 +46,7 @@ _SETTINGS: dict[type[Settings], str] = {
 log = logging.getLogger(__name__)
 
 
-def add_label_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bag", type=Path, help="with the camera's poses in TF, or with depth")
     parser.add_argument("-o", "--output", type=Path, help="a new folder for the set. Default: NAME_labels")
     parser.add_argument("--frames", type=int, default=200, help="the most pictures to keep. Default: 200")
@@ -58,13 +58,12 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def label(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     apply_params_file(arguments, *_SETTINGS, FrameSettings)
     settings, camera = read_settings(arguments, DetectorSettings), read_settings(arguments, CameraSettings)
     frame_settings = read_settings(arguments, FrameSettings).replace(track=True)
     require_pitch(settings, camera, frame_settings)
-    if not settings.prompts:
-        raise InputError('say what to find, such as --prompts "chair, table"')
+    require_prompts(settings.prompts)
     if arguments.frames < 1:
         raise InputError("--frames must be at least 1")
     bag = Bag(arguments.bag)
@@ -99,7 +98,7 @@ def label(arguments: argparse.Namespace) -> int:
 
 def _key_frames(frames: BagFrames, stream: Stream) -> Iterator[KeyFrame]:
     problems: list[InputError] = []
-    progress = tqdm(frames.read(on_problem=problems.append), total=frames.length, disable=None, leave=False)
+    progress = progress_bar(frames.read(on_problem=problems.append), total=frames.length)
     for number, frame in enumerate(progress):
         camera, pose = frame.view.camera, frame.view.fixed_from_camera
         try:
@@ -114,19 +113,3 @@ def _key_frames(frames: BagFrames, stream: Stream) -> Iterator[KeyFrame]:
         log.warning(
             "%d of %d frames could not be used. The first: %s", len(problems), frames.length, problems[0]
         )
-
-
-def add_correct_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("labels", type=Path, help="the folder that `bag label` wrote")
-    parser.add_argument("coco", type=Path, help="its corrected boxes, exported as COCO")
-    add_overwrite(parser)
-
-
-def correct(arguments: argparse.Namespace) -> int:
-    document, changes = corrected(arguments.labels, arguments.coco)
-    if (output := arguments.labels / CORRECTED).resolve() == arguments.coco.resolve():
-        raise InputError(f"{output} is where the result goes; give the COCO file another name")
-    claim_outputs(arguments, output)
-    write_json(output, document)
-    print(f"Wrote {output}: {', '.join(f'{count} {change}' for change, count in changes.items() if count)}")
-    return 0

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ovmono3d_core.cli import options
 from ovmono3d_core.cli.intrinsics import Intrinsics, centered_camera
@@ -17,27 +16,19 @@ from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import TopicSettings, is_bag
 from ovmono3d_core.io.images import write_rgb
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.roadside.calibration import files
 from ovmono3d_core.roadside.calibration.distances import KnownDistance, with_distances
 from ovmono3d_core.roadside.calibration.footage import read_footage
 from ovmono3d_core.roadside.calibration.grid import draw_grid, grid_spacing
+from ovmono3d_core.roadside.calibration.ground_points import read_ground_points
 from ovmono3d_core.roadside.calibration.mount import estimate_mount
-from ovmono3d_core.roadside.calibration.survey import fit_survey, read_ground_points, site_transform
+from ovmono3d_core.roadside.calibration.survey import fit_survey, site_transform
 from ovmono3d_core.roadside.calibration.traffic import FRAMES, SEARCH, watch_traffic
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
 
 _OUTPUTS = "parameters.yaml", "camera.yaml", "site.yaml", "grid.jpg"
-_DETECTOR_OPTIONS = (
-    "region",
-    "sizes",
-    "score_threshold",
-    "max_tiles",
-    "detector",
-    "backend",
-    "precision",
-    "threads",
-    "cache_dir",
-)
+_DETECTOR_OPTIONS = "region", "sizes", "score_threshold", *options.NETWORK_SETTINGS
 _FIRST_FIELD_DEG = 50
 
 
@@ -103,12 +94,7 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = parameters_path, camera_path, site_path, grid_path = [
         arguments.output / name for name in _OUTPUTS
     ]
-    if (
-        known.calibration_file
-        and Path(known.calibration_file).expanduser().resolve() == camera_path.resolve()
-    ):
-        raise InputError(f"{camera_path} would be written over; choose another --output")
-    options.claim_outputs(arguments, *outputs)
+    options.claim_outputs(arguments, *outputs, inputs=[source, Path(known.calibration_file).expanduser()])
 
     topics = options.read_settings(arguments, TopicSettings)
     footage = read_footage(source, arguments.frames, topics, known, not intrinsics.given)
@@ -132,9 +118,7 @@ def run(arguments: argparse.Namespace) -> None:
             "--calibration-file FILE or --ground-points CSV"
         )
     else:
-        pictures = tqdm(
-            chain([first], footage), total=arguments.frames, unit="frame", leave=False, disable=None
-        )
+        pictures = progress_bar(chain([first], footage), total=arguments.frames)
         with closing(Detector(**dict(settings) | SEARCH)) as detector:
             seen = watch_traffic(detector, pictures, camera, known)
         mount, agrees = estimate_mount(seen, settings.sizes, known)

@@ -3,7 +3,6 @@
 import argparse
 import logging
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ovmono3d_core.cli import options
+from ovmono3d_core.cli.detect_files import destinations, group_inputs, output_files, picture_writer
 from ovmono3d_core.cli.intrinsics import Intrinsics
 from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
 from ovmono3d_core.detections import Detections
@@ -21,18 +21,17 @@ from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io import results
 from ovmono3d_core.io.background import WriteBehind, read_ahead
 from ovmono3d_core.io.drawing import draw_overlay, draw_top_down, track_captions
-from ovmono3d_core.io.frames import Clip, clip_of, files_in, is_video
-from ovmono3d_core.io.images import IMAGE_SUFFIXES, read_depth, write_rgb
+from ovmono3d_core.io.frames import Clip, clip_of, is_video
+from ovmono3d_core.io.images import read_depth
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch, site_from_camera
 from ovmono3d_core.io.outputs import atomic_output
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.io.video import Frame, Video
-from ovmono3d_core.io.video_writer import VideoWriter
 from ovmono3d_core.modes import MODES
 from ovmono3d_core.settings import CameraSettings, DetectorSettings
 from ovmono3d_core.stream import StreamSettings
 from ovmono3d_core.tracking import Tracks
 
-Places = dict[Path, Path]  # where each input file's picture goes
 log = logging.getLogger(__name__)
 
 
@@ -87,25 +86,23 @@ class _Job:
         self._site = options.read_settings(arguments, FrameSettings)
         self._tracking = options.read_settings(arguments, StreamSettings)
         self._intrinsics, self._fps = Intrinsics(arguments), arguments.fps
-        if not self.settings.prompts:
-            raise InputError('name what to find, for example --prompts "chair, table"')
+        options.require_prompts(self.settings.prompts)
         require_pitch(self.settings, self._intrinsics.settings, FrameSettings())
-        self._groups = _groups(arguments.inputs)
+        self._groups = group_inputs(arguments.inputs)
         sources = [path for group in self._groups for path in group]
         if arguments.depth and (len(sources) > 1 or is_video(sources[0])):
             raise InputError("--depth goes with a single image")
         self._depth = arguments.depth and read_depth(arguments.depth, self._intrinsics.settings.depth_unit)
-        self._overlays = _destinations(self._groups, arguments.overlay)
-        self._top_downs = _destinations(self._groups, arguments.top_down)
-        outputs = [*_files(self._overlays), *_files(self._top_downs), arguments.json]
-        _refuse_clashes([*sources, arguments.depth, arguments.params_file], outputs)
-        options.claim_outputs(arguments, *outputs)
+        self._overlays = destinations(self._groups, arguments.overlay)
+        self._top_downs = destinations(self._groups, arguments.top_down)
+        outputs = [*output_files(self._overlays), *output_files(self._top_downs), arguments.json]
+        options.claim_outputs(arguments, *outputs, inputs=[*sources, arguments.depth, arguments.params_file])
         self.json: results.JsonList | None = None
         self.frames = self._failures = 0
 
     def run(self, detector: Detector) -> int:
         """The exit status. What was found is kept, even on Ctrl-C."""
-        with tqdm(total=sum(map(len, self._groups)), unit="frame", leave=False, disable=None) as progress:
+        with progress_bar(total=sum(map(len, self._groups))) as progress:
             for paths in self._groups:
                 try:
                     clip = clip_of(paths, self._intrinsics.settings, self._fps)
@@ -128,7 +125,9 @@ class _Job:
         if stream and not isinstance(clip, Video) and not clip.timed and clip.length > 1:
             log.warning("%s does not say when its frames were taken; for velocities give --fps", clip.path)
         with ExitStack() as stack:
-            writers = [_writer(places, first, clip, stack) for places in (self._overlays, self._top_downs)]
+            writers = [
+                picture_writer(places, first, clip, stack) for places in (self._overlays, self._top_downs)
+            ]
             write = stack.enter_context(WriteBehind())
             for frame in stack.enter_context(closing(read_ahead(clip.read()))):
                 try:
@@ -195,68 +194,3 @@ def _records(result: _Result, **source: Any) -> list[dict[str, Any]]:
         for row, value in zip(rows, np.asarray(values).tolist(), strict=True):
             row[name] = value
     return rows
-
-
-def _groups(inputs: list[Path]) -> list[list[Path]]:
-    """Each video alone; the pictures of each folder together; and those named one by one together."""
-    groups, loose = [], list[Path]()
-    for path in inputs:
-        if not path.exists():
-            raise InputError(f"{path} does not exist")
-        if path.is_dir():
-            if not (inside := files_in(path)):
-                raise InputError(f"{path} holds no images or videos")
-            groups += [
-                [file for file in inside if not is_video(file)],
-                *([file] for file in inside if is_video(file)),
-            ]
-        elif is_video(path):
-            groups.append([path])
-        else:
-            groups += [] if loose else [loose]
-            loose.append(path)
-    return list(filter(None, groups))
-
-
-def _destinations(groups: list[list[Path]], place: Path | None) -> Places:
-    if place is None:
-        return {}
-    sources = [path for group in groups for path in group]
-    if place.is_dir() or not (is_video(place) or place.suffix.lower() in IMAGE_SUFFIXES):
-        return {source: place / _drawn_name(source) for source in sources}
-    if len(groups) > 1 or not (is_video(place) or (len(sources) == 1 and not is_video(sources[0]))):
-        raise InputError(f"{place} cannot hold the pictures of these inputs; name a folder")
-    return dict.fromkeys(sources, place)
-
-
-def _drawn_name(source: Path) -> str:
-    if is_video(source):
-        return f"{source.stem}.mp4"
-    return source.name if source.suffix.lower() in IMAGE_SUFFIXES else f"{source.name}.png"
-
-
-def _files(places: Places) -> list[Path]:
-    """Only the frames of one folder may share a file, which is then a video."""
-    shared = (
-        len(set(places.values())) == 1 and not any(map(is_video, places)) and is_video(min(places.values()))
-    )
-    return list(places.values())[: 1 if shared else None]
-
-
-def _refuse_clashes(inputs: list[Path | None], outputs: list[Path | None]) -> None:
-    taken = {path.resolve() for path in filter(None, inputs)}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"{path} would be written over an input or another output")
-        taken.add(path.resolve())
-
-
-def _writer(
-    places: Places, first: Path, clip: Clip, stack: ExitStack
-) -> Callable[[Frame, np.ndarray], None] | None:
-    if not places:
-        return None
-    if not is_video(places[first]):
-        return lambda frame, rgb: write_rgb(places[frame.path], rgb)
-    video = stack.enter_context(VideoWriter(places[first], clip.rate))
-    return lambda frame, rgb: video.write(rgb, frame.seconds)

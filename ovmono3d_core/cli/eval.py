@@ -156,18 +156,11 @@ def _claim(arguments: argparse.Namespace) -> None:
     outputs = [path for name in _OUTPUTS if (path := getattr(arguments, name))]
     if arguments.overlay and outputs:
         raise InputError("--overlay scores nothing, so it has no other output")
-    inputs = {
-        Path(path).resolve() for path in (arguments.path, arguments.predictions, arguments.boxes) if path
-    }
-    if len({path.resolve() for path in outputs} - inputs) < len(outputs):
-        raise InputError("each output needs a name of its own, different from the inputs'")
-    for path, is_folder in (
-        (arguments.json, False),
-        (arguments.pictures, True),
-    ):  # written after the long part
+    for path, is_folder in (arguments.json, False), (arguments.pictures, True):  # these are written last
         if path and path.exists() and path.is_dir() != is_folder:
             raise InputError(f"{path} is {'not ' * is_folder}a folder")
-    claim_outputs(arguments, *outputs, arguments.overlay)
+    inputs = arguments.path, arguments.predictions, arguments.boxes
+    claim_outputs(arguments, *outputs, arguments.overlay, inputs=inputs)
 
 
 def _open_bag(arguments: argparse.Namespace, bag: Bag) -> Dataset:

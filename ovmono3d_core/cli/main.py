@@ -8,6 +8,12 @@ from importlib import import_module
 
 from ovmono3d_core.errors import EngineError, InputError
 
+_BAG_COMMANDS = {
+    "detect": "run the detector over a bag, or over a folder of bags",
+    "convert": "turn a dataset, a video or a folder of frames into a bag",
+    "label": "turn a bag into a training set, with measured ranges",
+    "correct": "carry corrections in a COCO file over to such a set",
+}
 COMMANDS = {
     "demo": "find objects in the bundled picture",
     "detect": "find objects in images, folders and videos",
@@ -25,16 +31,25 @@ COMMANDS = {
 }
 
 
+def _add_commands(
+    parser: argparse.ArgumentParser, summaries: dict[str, str], words: list[str], prefix: str = ""
+) -> None:
+    """Only the command that `words` choose is imported, so that no other's imports are paid for."""
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in summaries.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name == "bag":
+            _add_commands(command, _BAG_COMMANDS, words[1:] if words[:1] == [name] else [], "bag_")
+        elif words[:1] == [name]:
+            module = import_module(f"ovmono3d_core.cli.{prefix}{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="ovmono3d", description="Metric 3D boxes for anything you name.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:  # only the chosen command's imports are paid for
-            module = import_module(f"ovmono3d_core.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+    _add_commands(parser, COMMANDS, words)
     arguments = parser.parse_args(words)
 
     logging.basicConfig(format="%(message)s")

@@ -2,12 +2,14 @@
 
 import argparse
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.settings import Settings, SettingsT
+
+NETWORK_SETTINGS = "max_tiles", "detector", "backend", "precision", "threads", "cache_dir"  # of the 2D one
 
 
 def _named_value(text: str) -> tuple[str, Any]:
@@ -81,8 +83,20 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace outputs that already exist")
 
 
-def claim_outputs(arguments: argparse.Namespace, *paths: Path | None) -> None:
-    """Refuse, before any work, to overwrite unasked; make the folders that the outputs go in."""
+def require_prompts(prompts: Collection[str]) -> None:
+    if not prompts:
+        raise InputError('say what to find, such as --prompts "chair, table"')
+
+
+def claim_outputs(
+    arguments: argparse.Namespace, *paths: Path | None, inputs: Iterable[Path | str | None] = ()
+) -> None:
+    """Refuses to replace an input, or anything else without --overwrite. Makes the outputs' folders."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for path in filter(None, paths):
+        if (resolved := path.resolve()) in taken:
+            raise InputError(f"{path} would be written over an input or an output; give it a name of its own")
+        taken.add(resolved)
     for path in filter(None, paths):
         holds_something = path.exists() and (
             any(path.iterdir()) if path.is_dir() else path.is_file() and path.stat().st_size

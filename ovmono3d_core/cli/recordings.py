@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from ovmono3d_core.cli import options
 from ovmono3d_core.cli.intrinsics import Intrinsics
@@ -19,6 +18,7 @@ from ovmono3d_core.io.bags.frames import BagFrames
 from ovmono3d_core.io.bags.reader import Bag
 from ovmono3d_core.io.frames import open_clip
 from ovmono3d_core.io.messages.viewpoint import FrameSettings, site_from_camera
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.roadside.calibration.files import read_mount_covariance
 from ovmono3d_core.roadside.traffic.site import Site
 from ovmono3d_core.roadside.traffic.study import Recording
@@ -33,9 +33,7 @@ def open_recording(path: Path, arguments: argparse.Namespace) -> Recording:
 
     def frames(after: float) -> Frames:
         done = round(max(after, 0) * recording.rate)
-        with tqdm(
-            total=recording.length or None, initial=done, unit="frame", leave=False, disable=None
-        ) as progress:
+        with progress_bar(total=recording.length or None, initial=done) as progress:
             for seconds, rgb in read_ahead(recording.frames(after)):
                 if rgb.shape != recording.first.shape:
                     raise InputError(

@@ -7,19 +7,24 @@ from pathlib import Path
 
 import numpy as np
 from tabulate import tabulate
-from tqdm import tqdm
 
-from ovmono3d_core.cli.options import add_overwrite, add_settings, claim_outputs, read_settings
+from ovmono3d_core.cli.options import (
+    NETWORK_SETTINGS,
+    add_overwrite,
+    add_settings,
+    claim_outputs,
+    read_settings,
+)
 from ovmono3d_core.detect.detector2d import open_detector2d
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.teaching import FOLDS, cross_validate
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.teaching.examples import write_taught
 from ovmono3d_core.teaching.pictures import Picture, read_data_set
 from ovmono3d_core.teaching.teacher import Teacher, collect_examples
 
-_SETTINGS = "max_tiles", "detector", "backend", "precision", "threads", "cache_dir"
 _USELESS = 1.0  # AP50 of text under which examples are used, even if too few to be judged
 
 
@@ -36,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the most that are picked for each class. Default: %(default)s",
     )
     add_overwrite(parser)
-    add_settings(parser, DetectorSettings, "detector", _SETTINGS)
+    add_settings(parser, DetectorSettings, "detector", NETWORK_SETTINGS)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -48,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     names = _classes(pictures, settings.prompts, arguments.labels)
     pictures = [each._replace(labels=list(map(singular_key, each.labels))) for each in pictures]
     teacher, keys = Teacher(open_detector2d(settings)), list(names)
-    progress = tqdm(_picked(pictures, keys, arguments.pictures), unit="picture", disable=None, leave=False)
+    progress = progress_bar(_picked(pictures, keys, arguments.pictures), unit="picture")
     encoded = [teacher.encode_picture(picture, settings.max_tiles, keys) for picture in progress]
 
     results = dict(zip(keys, cross_validate(encoded, keys, teacher.matcher), strict=True))

@@ -71,8 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     vars(arguments).setdefault("key_frame_interval", KEY_FRAME_INTERVAL)
     for kind in _KINDS:
         options.read_settings(arguments, kind)
-    if not arguments.prompts:
-        raise InputError('name what to count, for example --prompts "car, bus"')
+    options.require_prompts(arguments.prompts)
     detector = cache(lambda: Detector(**dict(options.read_settings(arguments, DetectorSettings))))
     several = _recordings_in(arguments.path, arguments.output)
     if arguments.preview:

@@ -7,21 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.evaluation.sources import Live, Source, timing
 from ovmono3d_core.io.datasets.frames import Dataset, Frame
 from ovmono3d_core.io.outputs import atomic_output
+from ovmono3d_core.io.progress import progress_bar
 
 _COLUMNS = [column.name for column in fields(Detections)]
 
 
 def store_boxes(dataset: Dataset, source: Source, limit: int | None, path: Path) -> dict[str, Any]:
     """Run a source over one bag, into an .npz file. Returns what `Replayed` needs beside that file."""
-    frames = tqdm(
-        islice(dataset.frames, limit), total=dataset.length, unit="frame", disable=None, leave=False
-    )
+    frames = progress_bar(islice(dataset.frames, limit), total=dataset.length)
     boxes = {str(frame.id): found for frame in frames if (found := source(frame)) is not None}
     parts = [*boxes.values(), Detections.empty()]
     columns: dict[str, Any] = {

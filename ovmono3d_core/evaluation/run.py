@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
-from tqdm import tqdm
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
@@ -17,6 +16,7 @@ from ovmono3d_core.evaluation.table import Outcome
 from ovmono3d_core.geometry.ground import UPRIGHT
 from ovmono3d_core.io.datasets.frames import Dataset
 from ovmono3d_core.io.datasets.predictions import Writer
+from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.prompts import prompt_key
 from ovmono3d_core.settings import DetectorSettings
 
@@ -55,7 +55,7 @@ class Run:
         count = min(self.dataset.length, self.options.limit or self.dataset.length)
         frames = islice(self.dataset.frames, self.options.limit)
         try:
-            for place, frame in enumerate(tqdm(frames, total=count, unit="frame", disable=None, leave=False)):
+            for place, frame in enumerate(progress_bar(frames, total=count)):
                 found = self.source(frame)
                 self.frames_read += 1
                 if found is None:

@@ -2,12 +2,11 @@
 
 from itertools import chain, islice
 
-from tqdm import tqdm
-
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.evaluation.process_group import ProcessGroup
 from ovmono3d_core.evaluation.sources import Live
 from ovmono3d_core.io.datasets.frames import Dataset, Frame
+from ovmono3d_core.io.progress import progress_bar
 
 
 class Pooled:
@@ -15,9 +14,7 @@ class Pooled:
 
     def __init__(self, live: Live, dataset: Dataset, group: ProcessGroup) -> None:
         frames = islice(dataset.frames, group.rank, live.options.limit, group.size)
-        mine = [
-            live(frame) for frame in tqdm(frames, unit="frame", disable=not group.leads or None, leave=False)
-        ]
+        mine = [live(frame) for frame in progress_bar(frames, disable=not group.leads or None)]
         shares, seconds, cues, protocols = zip(
             *group.gather((mine, live.seconds, live.cues, live.protocols)), strict=True
         )

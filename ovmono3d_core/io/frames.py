@@ -11,7 +11,7 @@ import numpy as np
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, read_photo
 from ovmono3d_core.io.orientation import AS_STORED
-from ovmono3d_core.io.video import VIDEO_SUFFIXES, Frame, Video
+from ovmono3d_core.io.video import VIDEO_SUFFIXES, Frame, Video, evenly_spaced
 from ovmono3d_core.settings import CameraSettings
 
 _UNIX_TIME = re.compile(r"(?<!\d)(1\d{9})(?:[._](\d{1,9})|(\d{3}|\d{6}|\d{9}))$")
@@ -72,9 +72,7 @@ class Pictures:
         return self._frames(np.flatnonzero(self._times > after).tolist())
 
     def sample(self, most: int) -> Iterator[Frame]:
-        return self._frames(
-            np.linspace(0, self.length - 1, min(most, self.length)).round().astype(int).tolist()
-        )
+        return self._frames(evenly_spaced(self.length, most))
 
     def _frames(self, numbers: list[int]) -> Iterator[Frame]:
         self.problems = []

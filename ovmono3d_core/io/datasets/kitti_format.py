@@ -10,7 +10,7 @@ from ovmono3d_core.geometry.ground import UPRIGHT
 from ovmono3d_core.io.datasets.files import explained, finite_numbers, read_lines
 from ovmono3d_core.io.datasets.frames import Frame, KittiLabels, Truths
 from ovmono3d_core.io.outputs import write_file
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 # The columns after the name. A label has no score, and is read as if it had a score of 1.
 TRUNCATION, OCCLUSION, ALPHA, YAW, SCORE = 0, 1, 2, 13, 14

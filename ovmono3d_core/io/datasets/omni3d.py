@@ -21,7 +21,7 @@ from ovmono3d_core.io.datasets.files import (
 )
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
 from ovmono3d_core.io.images import read_depth
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 # An Omni3D box's axes are length, down and width; ours are length, width and up.
 _AXES_FROM_OMNI3D = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])

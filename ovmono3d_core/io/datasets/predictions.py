@@ -19,7 +19,7 @@ from ovmono3d_core.io.datasets.files import collector_paused, explained
 from ovmono3d_core.io.datasets.frames import Dataset, Frame
 from ovmono3d_core.io.datasets.omni3d import from_omni3d, to_omni3d
 from ovmono3d_core.io.outputs import atomic_output
-from ovmono3d_core.settings import prompt_key
+from ovmono3d_core.prompts import prompt_key
 
 Writer = Callable[[Frame, Detections], None]
 _Vector = tuple[float, float, float]

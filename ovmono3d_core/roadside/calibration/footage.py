@@ -20,7 +20,7 @@ from ovmono3d_core.io.frames import clip_of, files_in, is_video
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES
 from ovmono3d_core.io.messages.images import decode_image
 from ovmono3d_core.io.messages.viewpoint import FrameSettings
-from ovmono3d_core.io.video import Frame
+from ovmono3d_core.io.video import Frame, evenly_spaced
 from ovmono3d_core.settings import CameraSettings
 
 Item = TypeVar("Item")
@@ -80,5 +80,5 @@ def _has_intrinsics(bag: Bag) -> bool:
 
 
 def _evenly(items: Iterable[Item], length: int, most: int) -> Iterator[Item]:
-    chosen = set(np.linspace(0, length - 1, min(most, length)).round().tolist())
+    chosen = set(evenly_spaced(length, most))
     return islice((item for number, item in enumerate(items) if number in chosen), len(chosen))

@@ -1,10 +1,6 @@
 """A camera's place in a site, and if need be its focal length, from surveyed points on the road."""
 
-import csv
-import re
 from dataclasses import replace
-from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -14,13 +10,9 @@ from scipy.optimize import OptimizeResult, least_squares
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import angles_from_up, level_axes, up_from_angles
-from ovmono3d_core.io.datasets.files import finite_numbers
-from ovmono3d_core.io.text import read_text
+from ovmono3d_core.roadside.calibration.ground_points import GroundPoints
 from ovmono3d_core.roadside.calibration.mount import Mount
 
-_COLUMNS = ("u", "v", "x", "y")
-_SUMMARIES = ("total", "totals", "sum", "mean", "average")  # rows that a spreadsheet adds under a table
-_MIN_POINTS, _MAX_POINTS, _MAX_BYTES = 4, 1000, 1_000_000
 _PIXEL_DEVIATION, _SURVEY_DEVIATION = 2.0, 0.1  # of a point picked by eye; metres
 _CENTER_DEVIATION = 0.01  # of the picture's long side: how far a lens's axis is from its middle
 _MAX_RESIDUAL = 4.0  # standard deviations
@@ -29,71 +21,12 @@ _MAX_STEPS = 40
 _FIRST_ZOOMS = 2 ** np.arange(-2.5, 3.1, 0.25)
 
 
-class GroundPoints(NamedTuple):
-    pixels: np.ndarray
-    places: np.ndarray  # x and y in the site's frame
-    lines: list[int]
-    path: Path
-
-
 class Survey(NamedTuple):
     camera: Camera
     mount: Mount
     site_from_camera: np.ndarray
     focal_deviation: float  # as a share of the focal length
     residuals: np.ndarray  # pixels, for each point
-
-
-def read_ground_points(path: Path) -> GroundPoints:
-    """A table with the columns u, v, x and y. Other columns, and a title above it, are passed over."""
-    lines = read_text(path, _MAX_BYTES).splitlines()
-    for (first, line), delimiter in product(enumerate(lines), ",;\t"):
-        header = [name.strip('" ').lower() for name in line.split(delimiter)]
-        if all(header.count(name) == 1 for name in _COLUMNS):
-            return _read_rows(path, lines, first, delimiter)
-    raise InputError(f"{path} needs a header line u,v,x,y: a pixel, then its place on the road in metres")
-
-
-def _read_rows(path: Path, lines: list[str], first: int, delimiter: str) -> GroundPoints:
-    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
-    rows, marks = {}, set[str]()
-    try:
-        header = [name.strip().lower() for name in next(reader)]
-        for cells in reader:
-            if not "".join(cells).strip() or _is_comment(cells, header):
-                continue
-            if len(cells) < len(header) or any(cells[len(header) :]):
-                raise ValueError(f"it has {len(cells)} values for {len(header)} columns")
-            wanted = [cells[header.index(name)] for name in _COLUMNS]
-            marks |= set("".join(wanted)) & {".", ","}
-            if len(marks) > 1:
-                raise ValueError("numbers have both points and commas; leave out the thousands separators")
-            # Spreadsheets that separate with semicolons do so because their decimal mark is a comma.
-            rows[first + reader.line_num] = finite_numbers(
-                [cell.replace(",", ".") if delimiter == ";" else cell for cell in wanted]
-            )
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}, line {first + reader.line_num}: {error}") from None
-    table = np.reshape(list(rows.values()), (-1, 4))
-    if not _MIN_POINTS <= (count := len(np.unique(table[:, 2:], axis=0))) <= len(table) <= _MAX_POINTS:
-        raise InputError(f"{path} has {count} different points; give from {_MIN_POINTS} to {_MAX_POINTS}")
-    if not 0.5 < np.ptp(table[:, 2:], axis=0).max() < 1e4:
-        raise InputError(
-            f"{path}: x and y must be metres, not degrees of longitude and latitude or millimetres"
-        )
-    return GroundPoints(table[:, :2], table[:, 2:], list(rows), path)
-
-
-def _is_comment(cells: list[str], header: list[str]) -> bool:
-    """A row that starts with # is a comment, unless that is a point's name, such as "#1", "# 1" or "#A"."""
-    if not (first := cells[0].lstrip()).startswith("#"):
-        return first.lower().rstrip(": ") in _SUMMARIES
-    wanted = [cells[header.index(name)] for name in _COLUMNS] if len(cells) >= len(header) else [first]
-    return (
-        not any(re.match(r"\s*[-+.\d]", cell) for cell in wanted)
-        or header[0] in _COLUMNS
-        or bool(re.match(r"#\s+\D", first))
-    )
 
 
 def site_transform(up: np.ndarray, height: float, place: complex = 0, heading: float = 0) -> np.ndarray:

@@ -6,12 +6,8 @@ import pytest
 from ovmono3d_core import Camera
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.roadside.calibration.files import read_mount_covariance
-from ovmono3d_core.roadside.calibration.survey import (
-    GroundPoints,
-    fit_survey,
-    read_ground_points,
-    site_transform,
-)
+from ovmono3d_core.roadside.calibration.ground_points import GroundPoints, read_ground_points
+from ovmono3d_core.roadside.calibration.survey import fit_survey, site_transform
 
 CORNERS = np.array([[200.0, 1000], [1700, 950], [1500, 400], [350, 450]])
 SIX = np.vstack([CORNERS, [[900, 700], [1000, 380]]])
