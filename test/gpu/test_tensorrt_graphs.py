@@ -93,8 +93,10 @@ def test_extreme_pixels_stay_far_from_the_range_of_fp16(evaluators, stored):
 
 def test_on_the_same_pixels_fp16_moves_no_candidate(evaluators, stored):
     for pixels, expected in zip(stored["views"], stored["found"], strict=True):
-        found = run_within_range(evaluators, pixels, stored["queries"])
-        likely = expected[expected[:, 4] > 0.05]
+        found, likely = (
+            run_within_range(evaluators, pixels, stored["queries"]),
+            expected[expected[:, 4] > 0.05],
+        )
         overlaps = box_iou(likely[:, :4], found[:, :4])
         twins = found[overlaps.argmax(axis=1)]
         overlap, score_error = overlaps.max(axis=1).min(), np.abs(twins[:, 4] - likely[:, 4]).max()
@@ -147,8 +149,10 @@ def test_text_of_any_batch_size(networks, graphs):
 @pytest.mark.parametrize("size", [(640, 480), (320, 240), (1242, 375), (3301, 1703), (7, 901), (1, 1)])
 def test_views_are_cut_as_on_the_cpu(size, graphs):
     rgb = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-    views = plan_views(*size, Layout(768, 32, 16), 5)
-    evaluator = ReferenceEvaluator(str(graphs["image"] / "resample.onnx"))
+    views, evaluator = (
+        plan_views(*size, Layout(768, 32, 16), 5),
+        ReferenceEvaluator(str(graphs["image"] / "resample.onnx")),
+    )
     batches = [evaluator.run(None, call)[0] for call in owl.pixel_inputs(rgb, views, gpu=True)]
     for view, pixels in zip(views, (pixels for batch in batches for pixels in batch), strict=True):
         difference = np.abs(pixels - view.pixels(rgb))
