@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ovmono3d_core.detect.owl import MAX_FRAME_SIDE
 from ovmono3d_core.detect.views import Candidates, View
+from ovmono3d_core.engines.gpu import MAX_FRAME_SIDE
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import quarter_turns
 

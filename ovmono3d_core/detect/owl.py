@@ -11,13 +11,13 @@ import numpy as np
 
 from ovmono3d_core.detect.text import TextEncoder
 from ovmono3d_core.detect.views import Candidates, Layout, View
+from ovmono3d_core.engines.gpu import MAX_FRAME_SIDE
 from ovmono3d_core.engines.network import open_network
 from ovmono3d_core.engines.spec import Arrays, NetworkSpec
 from ovmono3d_core.engines.weights import model_identity
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.settings import DetectorSettings
 
-MAX_FRAME_SIDE = 4096  # GPU memory is set aside for the largest frame
 TAPS = 8  # lines of the frame in a line of a view: enough for Lanczos, or for two halvings and bilinear
 _GRAPH_FORMAT = 1
 

@@ -11,6 +11,7 @@ import numpy as np
 from ovmono3d_core.engines.spec import Arrays
 from ovmono3d_core.errors import EngineError
 
+MAX_FRAME_SIDE = 4096  # GPU memory is set aside for the largest frame
 RUNS_BEFORE_RECORDING = 2  # a CUDA graph pays only for shapes that keep coming
 _KEPT_PLANS = 16
 _NVIDIA, _DISPLAY_CONTROLLER = "0x10de", "0x03"  # PCI vendor and class

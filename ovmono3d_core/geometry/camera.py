@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.ground import up_from_angles
+from ovmono3d_core.geometry.vectors import unit
 
 _UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-9)
 
@@ -130,20 +131,20 @@ class Camera:
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Unit rays (...x3) through pixels (...x2)."""
-        flat = np.asarray(pixels, dtype=float).reshape(-1, 2)
-        plane = (flat - self.K[:2, 2]) @ np.linalg.inv(self.K[:2, :2]).T
-        if self.distortion is not None and len(plane):
-            plane = _undistort(plane, self.distortion)
-        rays = np.column_stack([plane, np.ones(len(plane))])
-        return (rays / np.linalg.norm(rays, axis=1, keepdims=True)).reshape(*np.shape(pixels)[:-1], 3)
+        (fx, skew, cx), (below, fy, cy), _ = self.K.tolist()
+        inverse = np.array([[fy, -below], [-skew, fx]]) / (fx * fy - skew * below)
+        plane = (np.asarray(pixels, dtype=float).reshape(-1, 2) - (cx, cy)) @ inverse
+        rays = np.ones((len(plane), 3))
+        rays[:, :2] = _undistort(plane, self.distortion) if self.distortion and len(plane) else plane
+        return unit(rays).reshape(*np.shape(pixels)[:-1], 3)
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """Pixels (...x2) of points (...x3); NaN for those not in front of the camera."""
-        flat = np.asarray(points, dtype=float).reshape(-1, 3)
-        plane = flat[:, :2] / np.where(flat[:, 2:] > 1e-9, flat[:, 2:], np.nan)
-        if self.distortion is not None and len(plane):
-            plane = _distort(plane, self.distortion)
-        return (plane @ self.K[:2, :2].T + self.K[:2, 2]).reshape(*np.shape(points)[:-1], 2)
+        flat = np.asarray(points, dtype=float).reshape(-1, 3).T.copy()  # NumPy is faster along long rows
+        flat /= np.where(flat[2] > 1e-9, flat[2], np.nan)
+        if self.distortion and flat.size:
+            flat[:2] = _distort(flat[:2].T.copy(), self.distortion).T
+        return (flat.T @ self.K[:2].T).reshape(*np.shape(points)[:-1], 2)
 
 
 def _distort(plane: np.ndarray, distortion: Distortion) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ovmono3d_core.geometry.vectors import cross, from_columns, unit
+
 UPRIGHT = np.array([0.0, -1.0, 0.0])
 _STEEPEST = 0.9  # sine of the pitch beyond which no side of the picture is its top
 
@@ -22,9 +24,8 @@ def level_axes(up: np.ndarray) -> np.ndarray:
     """Columns forward, left and up: the level frame that faces the way the camera looks."""
     # Straight up or down, the optical axis has no heading, so the top of the image is forward.
     ahead = np.array([0.0, 0.0, 1.0]) if abs(up[2]) < 0.999 else UPRIGHT
-    left = np.cross(up, ahead)
-    left /= np.linalg.norm(left)
-    return np.column_stack([np.cross(left, up), left, up])
+    left = unit(cross(up, ahead))
+    return from_columns(cross(left, up), left, up)
 
 
 def quarter_turns(up: np.ndarray | None) -> int:

@@ -4,6 +4,7 @@ What such a window shows does not depend on the real camera's focal length, roll
 the picture the object is.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -12,14 +13,16 @@ import numpy as np
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT
 from ovmono3d_core.geometry.normalized_depth import pitch_factors
+from ovmono3d_core.geometry.vectors import cross, from_columns, unit
 
 OUTSIDE = (124, 116, 104)  # what lies past the picture's border
 _MARGIN = 1.25
-_CONTROLS = 13  # points a side that are projected; the pixels between them are interpolated
+CONTROLS = 13  # points a side that are projected; the pixels between them are interpolated
 _LEAST_AHEAD = 0.2  # no window is wider than about 160 degrees
 _NOMINAL_FOCAL = 1000.0
-# In a box's own width and height: the middles of its edges, then its corners.
+# From a box to the x and y of the middles of its edges, then of its corners.
 _RIM = np.array([[0, 0.5], [0.5, 0], [1, 0.5], [0.5, 1], [0, 0], [1, 0], [1, 1], [0, 1]])
+_TO_RIM = np.vstack([(shares * np.eye(2)[:, None]).reshape(2, -1) for shares in (1 - _RIM, _RIM)])
 
 
 class Windows(NamedTuple):
@@ -28,49 +31,60 @@ class Windows(NamedTuple):
 
     @classmethod
     def around(cls, camera: Camera, boxes: np.ndarray) -> "Windows":
-        rim = camera.rays(boxes[:, None, :2] + _RIM * (boxes[:, None, 2:] - boxes[:, None, :2]))
-        ray = _unit(rim[:, :4].sum(axis=1))
+        rim = camera.rays((boxes @ _TO_RIM).reshape(-1, len(_RIM), 2))
+        ray = unit(rim[:, :4].sum(axis=1))
         # Straight down has no horizon, so there the picture's own bottom decides.
-        right = _unit(np.cross(ray, _up(camera) + 1e-6 * UPRIGHT))
-        frames = np.stack([right, np.cross(ray, right), ray], axis=1)
-        seen = rim @ frames.transpose(0, 2, 1)
-        reach = np.abs(seen[..., :2]) / np.maximum(seen[..., 2:], _LEAST_AHEAD)
-        halves = (reach[:, :4].max(axis=1) + reach[:, 4:].max(axis=1)) / 2 + 1e-9
+        right = unit(cross(ray, _up(camera) + 1e-6 * UPRIGHT))
+        frames = from_columns(right, cross(ray, right), ray).swapaxes(1, 2)
+        seen = frames @ rim.swapaxes(1, 2)
+        reach = np.abs(seen[:, :2]) / np.maximum(seen[:, 2:], _LEAST_AHEAD)
+        halves = reach.reshape(-1, 2, 2, 4).max(axis=3) @ (0.5, 0.5) + 1e-9  # of the edges' and the corners'
         # A thin object is stretched half way to a square: more pixels for it, and still some surroundings.
-        return cls(frames, _MARGIN * np.sqrt(halves * halves.max(axis=1, keepdims=True)))
+        return cls(frames, _MARGIN * np.sqrt(halves * np.maximum(halves, halves[:, ::-1])))
 
     def box_shares(self) -> np.ndarray:
         """Nx2: how much of each window's width and height its box takes."""
         return (self.halves / self.halves.max(axis=1, keepdims=True)) / _MARGIN
 
-    def rays(self, steps: np.ndarray) -> np.ndarray:
-        """NxSxSx3, at depth 1 in their window, through a grid of S steps from -1 to 1."""
-        across = (steps * self.halves[:, :1])[:, None, :, None] * self.frames[:, None, None, 0]
-        down = (steps * self.halves[:, 1:])[:, :, None, None] * self.frames[:, None, None, 1]
-        return across + down + self.frames[:, None, None, 2]
+    def rays(self, count: int, side: int) -> np.ndarray:
+        """N x count x count x 3, at depth 1 in their window: evenly from a crop's first pixel to its last."""
+        axes = self.frames.copy()
+        axes[:, :2] *= self.halves[..., None] * (1 - 1 / side)
+        return (_grid(count) @ axes).reshape(-1, count, count, 3)
+
+    def controls(self, camera: Camera, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where crops of `side` pixels come from.
+
+        Returns:
+            (N, 2, CONTROLS, CONTROLS) x and y in the picture, and (N,) how often to halve it first.
+        """
+        points = camera.project(self.rays(CONTROLS, side)).transpose(0, 3, 1, 2).copy()
+        points = np.minimum(np.fmax(points, -1e6), 1e6)  # what is behind the camera is far outside
+        middle = points[..., CONTROLS // 2 :, CONTROLS // 2 :]
+        across, down = (
+            np.hypot(*(step - middle[..., 0, 0]).T) for step in (middle[..., 0, 1], middle[..., 1, 0])
+        )
+        # Bilinear sampling aliases past a halving.
+        shrink = np.sqrt(2 * across * down) * (CONTROLS / side)
+        return points, np.log2(np.minimum(np.maximum(shrink, 1), min(camera.width, camera.height))).astype(
+            int
+        )
 
     def crops(self, rgb: np.ndarray, camera: Camera, side: int) -> np.ndarray:
         """N x side x side x 3."""
-        controls = camera.project(self.rays(np.linspace(-1, 1, _CONTROLS) * (1 - 1 / side)))
-        controls = np.fmax(controls, -1e6).clip(max=1e6)  # what is behind the camera is far outside
-        middle = controls[:, _CONTROLS // 2 :, _CONTROLS // 2 :]
-        pitch = np.linalg.norm(middle[:, [0, 1], [1, 0]] - middle[:, :1, 0], axis=-1) * _CONTROLS / side
-        # Bilinear sampling aliases past a halving.
-        levels = np.log2(np.maximum(np.sqrt(2 * pitch.prod(axis=1)), 1)).astype(int)
-        levels = levels.clip(max=int(np.log2(min(rgb.shape[:2]))))
+        controls, levels = self.controls(camera, side)
         pyramid = [rgb]
         while len(pyramid) <= levels.max(initial=0):
             pyramid.append(cv2.resize(pyramid[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
 
-        controls = (controls.transpose(0, 3, 1, 2).copy() + 0.5) / 2.0 ** levels[:, None, None, None] - 0.5
+        controls = (controls + 0.5) / 2.0 ** levels[:, None, None, None] - 0.5
         # Only the part in view is handed over: OpenCV takes no side over 32,767.
         last = np.array([level.shape[1::-1] for level in pyramid])[levels] - 1
         firsts = controls.min(axis=(2, 3)).astype(int).clip(0, last)
         regions = np.hstack(
             [firsts, controls.max(axis=(2, 3)).astype(int).clip(0, last) + 2, levels[:, None]]
         )
-        positions = np.linspace(0, _CONTROLS - 1, side, dtype=np.float32)
-        weights = (1 - np.abs(np.arange(_CONTROLS, dtype=np.float32)[:, None] - positions)).clip(min=0)
+        weights = control_weights(side)
         columns = weights.T @ (controls - firsts[..., None, None]).astype(np.float32)
         crops = np.empty((len(levels), side, side, 3), np.uint8)
         for crop, points, (left, top, right, bottom, level) in zip(
@@ -82,17 +96,18 @@ class Windows(NamedTuple):
 
     def geometry(self, camera: Camera) -> np.ndarray:
         """Nx5: whether gravity is known, the sine and cosine of the ray's elevation, and `halves`."""
-        sines = (self.frames[:, 2] @ _up(camera)).clip(-1, 1)
-        known = np.full(len(sines), camera.pitch_known)
-        return np.column_stack([known, sines, np.sqrt(1 - sines**2), self.halves]).astype(np.float32)
+        sines, table = self.frames[:, 2] @ _up(camera), np.empty((len(self.frames), 5), np.float32)
+        table[:, 0], table[:, 1], table[:, 3:] = camera.pitch_known, sines, self.halves
+        table[:, 2] = np.sqrt(np.maximum(1 - sines**2, 0))
+        return table
 
     def log_depth_units(self, camera: Camera, cells: int, encoding: str) -> np.ndarray:
         """N x cells²: from a cell's depth in the `encoding`, times the window's pixel height, to its own."""
-        rays = self.rays((2 * np.arange(cells) + 1) / cells - 1)
+        rays = self.rays(cells, cells)
         rays[..., 2] = np.maximum(rays[..., 2], _LEAST_AHEAD)
-        ends = rays[:, [0, -1], cells // 2]
-        plane = ends[..., :2] / ends[..., 2:]
-        heights = np.linalg.norm(plane[:, 1] - plane[:, 0], axis=1) * cells / (cells - 1)  # pixels over f
+        column = rays[:, :, cells // 2]
+        span = column[:, -1] / column[:, -1, 2:] - column[:, 0] / column[:, 0, 2:]
+        heights = np.hypot(span[:, 0], span[:, 1]) * (cells / (cells - 1))  # pixels over f
         units = 1 / (heights[:, None, None] * rays[..., 2])
         if encoding == "plain":
             units *= _NOMINAL_FOCAL / camera.K[1, 1]
@@ -105,5 +120,15 @@ def _up(camera: Camera) -> np.ndarray:
     return UPRIGHT if camera.up is None else camera.up
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+@cache
+def control_weights(side: int) -> np.ndarray:
+    """CONTROLS x side: each control point's share in each pixel along a crop's side."""
+    positions = np.linspace(0, CONTROLS - 1, side, dtype=np.float32)
+    return (1 - np.abs(np.arange(CONTROLS, dtype=np.float32)[:, None] - positions)).clip(min=0)
+
+
+@cache
+def _grid(count: int) -> np.ndarray:
+    """count² x 3: x and y from -1 to 1, and 1."""
+    steps = np.linspace(-1, 1, count)
+    return np.array([(across, down, 1) for down in steps for across in steps])

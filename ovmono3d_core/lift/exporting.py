@@ -11,6 +11,7 @@ from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.io.images import read_rgb
+from ovmono3d_core.lift.cropping import with_crop_stage
 from ovmono3d_core.lift.head import network_inputs
 from ovmono3d_core.networks.crop_design import Estimates, read_design
 from ovmono3d_core.networks.crop_lift import CropLift
@@ -45,15 +46,16 @@ def make(weights: str) -> Model:
     network = CropLift(model_folder(design.backbone, ["dinov2"], "backbone"), design)
     network.load(Path(weights))
     network.backbone.merge()
-    examples = []
+    pictures = []
     for number, path in enumerate(sorted(samples.FOLDER.glob("*.jpg"))):
         rgb = read_rgb(path)
         height, width = rgb.shape[:2]
         camera = Camera([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]], width, height)
         camera = camera.mounted(None, 8 * number or None, None)
         windows = Windows.around(camera, _BOXES * (width, height, width, height))
-        examples.append(network_inputs(rgb, camera, windows, design))
+        pictures.append((rgb, camera, windows))
+    examples = [network_inputs(*picture, design) for picture in pictures]
     inputs = {name: np.concatenate([example[name] for example in examples]) for name in examples[0]}
     backbone = Stage("backbone", ("crops", "geometry"), ("tokens",))
     head = Stage("head", ("tokens", "geometry", "log_depth_units"), Estimates._fields, exact=True)
-    return Model({backbone: _Backbone(network), head: _Head(network)}, inputs)
+    return with_crop_stage(Model({backbone: _Backbone(network), head: _Head(network)}, inputs), pictures)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.engines.torch.device import torch_device
+from ovmono3d_core.engines.torch.device import one_at_a_time, torch_device
 from ovmono3d_core.engines.weights import model_config, model_folder, model_type
 from ovmono3d_core.errors import EngineError
 from ovmono3d_core.geometry.ground import UPRIGHT, quarter_turns
@@ -39,6 +39,7 @@ class GeoLifter:
         upright = np.ascontiguousarray(np.rot90(seen.rgb, turns))
         return np.rot90(self._depth_model(upright, seen.camera.K.diagonal()[turns % 2]), -turns)
 
+    @one_at_a_time()
     def __call__(self, seen: LiftInput) -> Detections:
         if not seen.labels:
             return Detections.empty()

@@ -12,8 +12,12 @@ def network_inputs(
     rgb: np.ndarray, camera: Camera, windows: Windows, design: Design
 ) -> dict[str, np.ndarray]:
     """In the order of the network's arguments."""
+    return {"crops": windows.crops(rgb, camera, design.side), **window_inputs(camera, windows, design)}
+
+
+def window_inputs(camera: Camera, windows: Windows, design: Design) -> dict[str, np.ndarray]:
+    """All but the crops."""
     return {
-        "crops": windows.crops(rgb, camera, design.side),
         "geometry": windows.geometry(camera),
         "log_depth_units": windows.log_depth_units(camera, design.cells, design.depth_encoding),
     }

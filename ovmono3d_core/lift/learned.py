@@ -11,15 +11,16 @@ from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.geometry.windows import Windows
+from ovmono3d_core.lift.cropping import run_on_crops
 from ovmono3d_core.lift.fusion.front import facing_front
 from ovmono3d_core.lift.fusion.guesses import fuse, placed_together, widened
 from ovmono3d_core.lift.fusion.noise import fitted_noise
-from ovmono3d_core.lift.head import network_inputs
+from ovmono3d_core.lift.head import window_inputs
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 from ovmono3d_core.networks.crop_design import Estimates, read_design, weights_path
 from ovmono3d_core.settings import DetectorSettings
 
-_GRAPH_FORMAT = 3
+_GRAPH_FORMAT = 4
 _LEAST_OVERLAP = 0.2  # an outline that shares less with its 2D box does not replace it
 _RANKING_SHARE = 0.15  # of a score: enough to order the sure boxes, and too little to spoil calibration
 _WELL_PLACED = 0.4  # the centre's standard deviation over the cuboid's diagonal
@@ -42,8 +43,8 @@ class LearnedLifter:
     def estimate(self, seen: LiftInput) -> tuple[Windows, Estimates[np.ndarray]]:
         """Each box's window, and the network's guesses for it."""
         windows = Windows.around(seen.camera, seen.boxes)
-        inputs = network_inputs(seen.rgb, seen.camera, windows, self._design)
-        return windows, Estimates(*self._network(*inputs.values()))
+        inputs = window_inputs(seen.camera, windows, self._design)
+        return windows, Estimates(*run_on_crops(self._network, seen.rgb, seen.camera, windows, inputs))
 
     def __call__(self, seen: LiftInput) -> Detections:
         return detections_from(seen, *self.estimate(seen)) if seen.labels else Detections.empty()

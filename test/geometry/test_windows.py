@@ -27,7 +27,7 @@ def test_a_crop_shows_its_rays_with_up_at_the_top_whatever_the_camera(seed):
     windows = Windows.around(camera, np.hstack([middle - half, middle + half])[None])
     (crop,) = windows.crops(picture_of_the_sky(camera), camera, 28)
 
-    (rays,) = windows.rays((2 * np.arange(28) + 1) / 28 - 1)
+    (rays,) = windows.rays(28, 28)
     level = rays / np.linalg.norm(rays, axis=-1, keepdims=True) @ level_axes(camera.up)
     assert np.abs(crop - (127.5 + 127 * level)).max() < 1.6
     assert abs(windows.frames[0, 0] @ camera.up) < 1e-5 and windows.frames[0, 1] @ camera.up < 0

@@ -6,9 +6,11 @@ That evaluator really rounds each FP16 tensor, where OpenVINO and ONNX Runtime w
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from scipy import special
+from torch.nn import functional
 
 from ovmono3d_core import Detector
 from ovmono3d_core.detect import owl
@@ -31,7 +33,22 @@ def in_fp32(name, function):
     return type(name, (OpRun,), {"op_domain": "", "_run": run})
 
 
+class GridSample(OpRun):
+    """The evaluator's own takes this, and the next, one pixel at a time."""
+
+    def _run(self, image, grid, align_corners, mode, padding_mode):
+        arguments = mode, padding_mode, bool(align_corners)
+        return (functional.grid_sample(torch.tensor(image), torch.tensor(grid), *arguments).numpy(),)
+
+
+class AveragePool(OpRun):
+    def _run(self, image, kernel_shape, strides, pads, ceil_mode, count_include_pad, **_):
+        arguments = kernel_shape, strides, pads[:2], bool(ceil_mode), bool(count_include_pad)
+        return (functional.avg_pool2d(torch.tensor(image), *arguments).numpy(),)
+
+
 OPERATORS = [in_fp32("MatMul", np.matmul), in_fp32("Sigmoid", special.expit), in_fp32("Erf", special.erf)]
+OPERATORS += [GridSample, AveragePool]
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +86,9 @@ def test_fp16_gives_the_detections_of_fp32(assert_agrees_with_fp32, networks):
     assert_agrees_with_fp32(Detector(lifter="prior"), "motorcycle", "coffee", "panorama")
 
 
-def test_the_lifter_passes_its_check_in_fp16(networks, graphs):
-    assert not check.disagreement(networks["lift"], graphs["lift"], gpu=False)
+def test_the_lifter_passes_its_check_in_fp16(networks, graphs, monkeypatch):
+    monkeypatch.setattr(check, "RUNS_BEFORE_RECORDING", 0)  # there is no CUDA graph to record
+    assert not check.disagreement(networks["lift"], graphs["lift"], gpu=True)
 
 
 def run_within_range(evaluators, pixels, queries):

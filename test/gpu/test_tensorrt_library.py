@@ -38,7 +38,8 @@ def test_the_lifters_outputs_follow_its_batch_and_are_fp32(tensorrt, graphs):
     parser = trt.OnnxParser(network, tensorrt.LOGGER)
     assert parser.parse(network_graph(graphs["lift"], "fp16").SerializeToString())
     outputs = [network.get_output(index) for index in range(network.num_outputs)]
-    assert [output.name for output in outputs] == [name for s in signature.stages for name in s.outputs]
+    stages = signature.stages_on(gpu=False)  # the crops stay on the GPU
+    assert [output.name for output in outputs] == [name for stage in stages for name in stage.outputs]
     assert {(output.shape[0], output.dtype) for output in outputs} == {(-1, trt.float32)}
 
 
