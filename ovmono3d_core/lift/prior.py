@@ -5,7 +5,7 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.cuboid import upright_rotations
 from ovmono3d_core.geometry.ground import UPRIGHT
-from ovmono3d_core.lift.fusion.cues import SizeCue
+from ovmono3d_core.lift.fusion.cues import size_cue
 from ovmono3d_core.lift.fusion.outline import Outline, OutlineCue
 from ovmono3d_core.lift.fusion.planes import on_shared_planes
 from ovmono3d_core.lift.fusion.sensors import sensor_cues
@@ -43,9 +43,9 @@ def lift_with_priors(seen: LiftInput) -> Cuboids:
     start = _start(outline, outline_cue, priors.log_size)
 
     robust, priors = sensor_cues(seen, outline.ray_frames, rotations, start)
-    size_cue = SizeCue(priors, camera.pitch_known)
+    cues = outline_cue, size_cue(priors, camera.pitch_known)
     log_priors = _ALIGNMENT * np.cos(4 * _YAWS)
-    solution = solve(start, outline.ray_frames, log_priors, [outline_cue, size_cue], robust)
+    solution = solve(start, outline.ray_frames, log_priors, cues, robust)
 
     center_variances = (_CENTER_STD * solution.sizes.mean(axis=1)) ** 2
     # An outline says little about yaw, and nothing about which end is the front.

@@ -5,30 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ovmono3d_core.geometry.vectors import IDENTITY, cross, dot, from_columns, outer, unit
 from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.lift.fusion.cues import SizeCue, log_odds_of
+from ovmono3d_core.lift.fusion.cues import DistanceCue, LinearCue, log_odds_of, size_cue
 from ovmono3d_core.lift.fusion.noise import NoiseModel
 from ovmono3d_core.lift.fusion.planes import on_shared_planes
 from ovmono3d_core.lift.fusion.sensors import sensor_cues
-from ovmono3d_core.lift.fusion.solver import (
-    LOG_DISTANCE,
-    LOG_SPANS,
-    STATE_SIZE,
-    Cue,
-    Residuals,
-    RobustCue,
-    Solution,
-    solve,
-)
+from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, STATE_SIZE, Solution, solve
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
+from ovmono3d_core.lift.size_table import SizePrior
 from ovmono3d_core.networks.crop_design import THINNEST, Estimates
 
 # The network cannot know which side the prompt calls the length, so each order of the sides is a candidate.
 _ORDERS = np.array(list(permutations(range(3))))
 _TURNS = np.eye(3)[_ORDERS].transpose(0, 2, 1)
 _TURNS[:, :, 1] *= np.linalg.det(_TURNS)[:, None]
-_STATE_ORDERS = np.hstack([np.tile(range(3), (len(_ORDERS), 1)), 3 + _ORDERS])
-_SHAPE_ROWS = [row for row in range(STATE_SIZE) if row != LOG_DISTANCE]
+_REORDERINGS = np.array([np.eye(STATE_SIZE)[:, [0, 1, 2, *3 + order]] for order in _ORDERS])  # of a state
+_SHAPE_ROWS = np.delete(np.arange(STATE_SIZE), LOG_DISTANCE)
+_THIRDS = np.full(3, 1 / 3)
 _CANDIDATES = 4
 _STEPS = 2, 2  # the guesses and the sizes are linear in the state
 
@@ -41,23 +35,7 @@ _KNOWN_TILT_VARIANCE = np.radians(3) ** 2
 _QUARTER_TURN_VARIANCE = (np.pi / 2) ** 2
 
 
-class _Gaussian:
-    def __init__(self, means: np.ndarray, whitenings: np.ndarray) -> None:
-        self._means, self._whitenings = means, whitenings
-
-    def residuals(self, states: np.ndarray) -> Residuals:
-        return Residuals((self._whitenings @ (states - self._means)[..., None])[..., 0], self._whitenings)
-
-
-class _ScaleCue(_Gaussian, RobustCue):
-    """How far away the object looks. That is wrong for a toy, and for anything unlike the training data."""
-
-    def log_odds(self, states: np.ndarray) -> np.ndarray:
-        stds = 1 / self._whitenings[:, :, 0, LOG_DISTANCE]
-        return log_odds_of(np.array(_SCALE_APPLIES), stds, _SCALE_OUTLIER_RANGE + 4 * stds)
-
-
-class Candidates(NamedTuple):
+class _Candidates(NamedTuple):
     """For N boxes, the R guesses that best suit the prompt, with their sides in the prompt's order."""
 
     guesses: np.ndarray  # NxR: which of the network's
@@ -71,33 +49,32 @@ class Candidates(NamedTuple):
 def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray], noise: NoiseModel) -> Cuboids:
     """A cuboid for each box of `seen`, from the network's `estimates` for its window alone."""
     camera = seen.camera.measured()
-    found = candidates(seen, windows, estimates)
-    means, scale_rows = found.means, found.whitenings[:, :, LOG_DISTANCE, None]
+    usual = seen.priors._replace(log_size=_thickened(seen.priors.log_size))
+    found = _candidates(usual, camera.up, windows, estimates)
+    means, scale_rows = found.means, found.whitenings[:, :, LOG_DISTANCE]
     if seen.fixed_camera:  # MonoUNI's normalized depth takes the place of the network's own scale
         means[..., LOG_DISTANCE] = estimates.cube_depths[:, :1]
         scale_rows = np.zeros(scale_rows.shape)
-        scale_rows[..., LOG_DISTANCE] = np.exp(-estimates.cube_depths[:, 1, None, None])
+        scale_rows[..., LOG_DISTANCE] = np.exp(-estimates.cube_depths[:, 1:])
     high = seen.fixed_camera if camera.ground is None else camera.ground[3] > _HIGH_CAMERA
 
-    usual = seen.priors._replace(log_size=_thickened(seen.priors.log_size))
     start = means.copy()
-    start[..., LOG_DISTANCE] = (usual.log_size[:, None] - means[..., LOG_SPANS]).mean(axis=2)
+    start[..., LOG_DISTANCE] = (usual.log_size[:, None] - means[..., LOG_SPANS]) @ _THIRDS
     robust, priors = sensor_cues(seen._replace(priors=usual), windows.frames, found.rotations, start)
 
     # An object looks as large as its kind usually is. So whatever speaks against the usual size (a depth
     # image, or a given size that is unusual) speaks against the network's scale too.
     added = priors.scale_std**2 - usual.scale_std**2 + usual.oddness**2
-    factor = noise.network_scale * (_HIGH_SCALE_FACTOR if high else 1)
-    scale_rows = scale_rows / np.sqrt(
-        factor**2 + added[:, None, None, None] * scale_rows[..., LOG_DISTANCE, None] ** 2
+    robust.append(
+        _scale_cue(means, scale_rows, noise.network_scale * (_HIGH_SCALE_FACTOR if high else 1), added)
     )
-    shape_rows = found.whitenings[:, :, _SHAPE_ROWS] / noise.network_shape
-    priors = priors._replace(upright=np.ones(len(start)), shape_std=noise.table_shape * priors.shape_std)
-    cues: list[Cue] = [
-        _Gaussian(means, shape_rows / (_HIGH_SHAPE_FACTOR if high else 1)),
-        SizeCue(priors, gravity_known=True),
-    ]
-    robust.append(_ScaleCue(means, scale_rows))
+    shape_factor = noise.network_shape * (_HIGH_SHAPE_FACTOR if high else 1)
+    cues = (
+        LinearCue(means, found.whitenings.take(_SHAPE_ROWS, axis=2) / shape_factor),
+        size_cue(
+            priors._replace(upright=np.ones(len(start)), shape_std=noise.table_shape * priors.shape_std)
+        ),
+    )
     solution = solve(start, windows.frames, found.log_priors, cues, robust, _STEPS)
 
     return Cuboids(
@@ -119,37 +96,52 @@ def placed_together(cuboids: Cuboids, seen: LiftInput) -> Cuboids:
 
 def widened(cuboids: Cuboids, noise: NoiseModel) -> Cuboids:
     """With the covariances that real cameras bear out, in place of the solver's own."""
-    added = (noise.center * cuboids.sizes.mean(axis=1))[:, None, None] ** 2 * np.eye(3)
+    added = (noise.center * (cuboids.sizes @ _THIRDS))[:, None, None] ** 2 * IDENTITY
     return cuboids._replace(covariances=noise.result**2 * cuboids.covariances + added)
 
 
-def candidates(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray]) -> Candidates:
-    rows, priors, up = np.arange(len(seen.boxes))[:, None], seen.priors, seen.camera.measured().up
-    standing = np.zeros((estimates.logits.shape[1], len(_ORDERS)), bool)
-    standing[:-1] = _ORDERS[:, 2] == 2
-    upright = priors.upright.clip(1e-3, 1 - 1e-3)[:, None, None]
-    log_priors = estimates.logits[..., None] + np.log(np.where(standing, upright / 2, (1 - upright) / 4))
-    misfits = estimates.states[..., LOG_SPANS][..., _ORDERS] - _thickened(priors.log_size)[:, None, None]
-    fits = log_priors - 1.5 * misfits.var(axis=3) / (priors.shape_std[:, None, None] ** 2 + 0.15**2)
+def _candidates(
+    priors: SizePrior, up: np.ndarray | None, windows: Windows, estimates: Estimates[np.ndarray]
+) -> _Candidates:
+    rows, last = np.arange(len(windows.frames))[:, None], estimates.logits.shape[1] - 1
+    standing = np.zeros((last + 1, len(_ORDERS)), bool)
+    standing[:last] = _ORDERS[:, 2] == 2
+    upright = np.minimum(np.maximum(priors.upright, 1e-3), 1 - 1e-3)[:, None, None]
+    log_priors = estimates.logits[..., None] + np.where(
+        standing, np.log(upright / 2), np.log((1 - upright) / 4)
+    )
+    misfits = estimates.states.take(LOG_SPANS.start + _ORDERS, axis=2) - priors.log_size[:, None, None]
+    variances = misfits**2 @ _THIRDS - (misfits @ _THIRDS) ** 2
+    costs = variances * (1.5 / (priors.shape_std**2 + 0.15**2))[:, None, None] - log_priors
     if up is not None:
-        fits = np.where(~standing & (upright >= _ALWAYS_UPRIGHT), -np.inf, fits)
-    chosen = np.argsort(-fits.reshape(len(rows), standing.size), axis=1)[:, :_CANDIDATES]
-    guesses, orders = np.divmod(chosen, len(_ORDERS))
+        costs[~standing & (upright >= _ALWAYS_UPRIGHT)] = np.inf
+    guesses, orders = np.divmod(
+        costs.reshape(len(rows), standing.size).argsort()[:, :_CANDIDATES], len(_ORDERS)
+    )
 
-    columns, whitenings = _STATE_ORDERS[orders], estimates.whitenings[rows, guesses].astype(float)
-    sharpness = np.log(np.diagonal(whitenings, 0, 2, 3)[..., _SHAPE_ROWS]).sum(axis=2)
-    rotations = windows.frames.transpose(0, 2, 1)[:, None] @ estimates.rotations[rows, guesses]
-    ups = rotations[..., 2]
-    if up is not None:
-        ups = np.where(guesses[..., None] < len(standing) - 1, up, ups)
-    return Candidates(
+    whitenings, reorderings = estimates.whitenings[rows, guesses].astype(float), _REORDERINGS[orders]
+    sharpness = np.log(whitenings[..., _SHAPE_ROWS, _SHAPE_ROWS]).sum(axis=2)
+    rotations = windows.frames.swapaxes(1, 2)[:, None] @ estimates.rotations[rows, guesses]
+    ups = rotations[..., 2] if up is None else np.where(guesses[..., None] < last, up, rotations[..., 2])
+    return _Candidates(
         guesses,
         standing[guesses, orders],
         log_priors[rows, guesses, orders] + sharpness,
-        np.take_along_axis(estimates.states[rows, guesses].astype(float), columns, axis=2),
-        np.take_along_axis(whitenings, columns[:, :, None], axis=3),
-        _stood_along(ups, rotations) @ _TURNS[orders],
+        (estimates.states[rows, guesses, None] @ reorderings)[:, :, 0],
+        whitenings @ reorderings,
+        _stood_along(unit(ups), rotations) @ _TURNS[orders],
     )
+
+
+def _scale_cue(means: np.ndarray, rows: np.ndarray, factor: float, added: np.ndarray) -> DistanceCue:
+    """How far away the object looks. That is wrong for a toy, and for anything unlike the training data.
+
+    The network's standard deviation is multiplied by `factor`, and then has the variances `added`.
+    """
+    precisions = rows[..., LOG_DISTANCE]
+    stds = np.sqrt((factor / precisions) ** 2 + added[:, None])
+    log_odds = log_odds_of(_SCALE_APPLIES, stds, _SCALE_OUTLIER_RANGE + 4 * stds)
+    return DistanceCue(means, rows / (precisions * stds)[..., None], log_odds)
 
 
 def _thickened(log_sizes: np.ndarray) -> np.ndarray:
@@ -159,17 +151,15 @@ def _thickened(log_sizes: np.ndarray) -> np.ndarray:
 
 def _stood_along(ups: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     """The nearest rotations whose z is along `ups`. They are exact, whatever the network's precision."""
-    ups = ups / np.linalg.norm(ups, axis=-1, keepdims=True)
-    along = rotations[..., 0] + np.cross(rotations[..., 1], ups) + 1e-9 * rotations[..., 2]
-    along -= (along * ups).sum(axis=-1, keepdims=True) * ups
-    along /= np.linalg.norm(along, axis=-1, keepdims=True)
-    return np.stack([along, np.cross(ups, along), ups], axis=-1)
+    along = rotations[..., 0] + cross(rotations[..., 1], ups) + 1e-9 * rotations[..., 2]
+    across = unit(cross(ups, along))
+    return from_columns(cross(across, ups), across, ups)
 
 
 def _at_likeliest_range(cuboids: Cuboids) -> Cuboids:
     """A range from sizes is log-normal, so its relative error is least nearer than its median."""
     centers, covariances = cuboids.centers, cuboids.covariances
-    variances = np.einsum("ni,nij,nj->n", centers, covariances, centers) / (centers**2).sum(axis=1) ** 2
+    variances = np.einsum("ni,nij,nj->n", centers, covariances, centers) / dot(centers, centers) ** 2
     scales = np.exp(-np.minimum(variances, _VAGUEST))[:, None]
     return cuboids._replace(centers=scales * centers, sizes=scales * cuboids.sizes)
 
@@ -177,7 +167,7 @@ def _at_likeliest_range(cuboids: Cuboids) -> Cuboids:
 def _rotation_covariances(
     up: np.ndarray | None,
     estimates: Estimates[np.ndarray],
-    found: Candidates,
+    found: _Candidates,
     solution: Solution,
     noise: NoiseModel,
 ) -> np.ndarray:
@@ -190,8 +180,8 @@ def _rotation_covariances(
     square = np.exp(-((np.log(sizes[:, 0] / sizes[:, 1]) / 0.3) ** 2))
     yaws = own + ((1 - sure) / 9 + square / 2) * _QUARTER_TURN_VARIANCE
     if up is None:
-        return yaws[:, None, None] * np.eye(3)
+        return yaws[:, None, None] * IDENTITY
     fallen = (solution.rotation_weights * ~found.standing).sum(axis=1)
     tilts = np.where(standing, _KNOWN_TILT_VARIANCE, yaws)
     tilts += np.where(standing, fallen, np.maximum(1 - fallen, 0.1)) * _QUARTER_TURN_VARIANCE
-    return yaws[:, None, None] * np.outer(up, up) + tilts[:, None, None] * (np.eye(3) - np.outer(up, up))
+    return (yaws - tilts)[:, None, None] * outer(up, up) + tilts[:, None, None] * IDENTITY

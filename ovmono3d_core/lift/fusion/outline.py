@@ -3,6 +3,7 @@
 import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.geometry.vectors import IDENTITY, cross, unit
 from ovmono3d_core.lift.fusion.solver import DIRECTION, LOG_SPANS, STATE_SIZE, Residuals, directions
 
 # Real objects fill less than their cuboids: 1 is a cuboid's outline and 2 an ellipsoid's.
@@ -23,13 +24,13 @@ class Outline:
         # Each plane follows its edge's direction at the middle, which is exact without distortion.
         clockwise = np.array([[0, -1], [1, 0], [0, 1], [-1, 0]]) / 2
         before, after = camera.rays(np.stack([middles - clockwise, middles + clockwise]))
-        normals = np.cross(before, after)
+        normals = cross(before, after)
         pixel_angles = np.linalg.norm(normals, axis=-1)
         self.normals = normals / pixel_angles[..., None]  # Nx4x3, pointing into the box
 
-        ray = _unit((before + after).sum(axis=1))
-        down = _unit(np.cross(ray, [1.0, 0.0, 0.0]))
-        self.ray_frames = np.stack([np.cross(down, ray), down, ray], axis=1)
+        ray = unit((before + after).sum(axis=1))
+        down = unit(cross(ray, IDENTITY[0]))
+        self.ray_frames = np.stack([cross(down, ray), down, ray], axis=1)
         halves = np.abs(self.normals @ ray[..., None])[..., 0]
         self.extents = np.maximum(halves + np.roll(halves, 2, axis=1), 1e-6)  # Nx4 radians
 
@@ -41,6 +42,8 @@ class Outline:
 
 
 class OutlineCue:
+    linear = False
+
     def __init__(self, outline: Outline, rotations: np.ndarray) -> None:
         self._outline = outline
         self._leverage = np.abs(outline.normals[:, None] @ rotations) / 2  # NxRx4x3
@@ -48,7 +51,7 @@ class OutlineCue:
 
     def reach(self, log_spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far the object extends from its centre towards each edge, and the gradient of that."""
-        parts = (self._leverage * np.exp(log_spans)[:, :, None]) ** _ROUNDNESS
+        parts = (self._leverage * np.exp(log_spans)[..., None, :]) ** _ROUNDNESS
         total = parts.sum(axis=-1)
         reach = total ** (1 / _ROUNDNESS)
         return reach, parts * (reach / total)[..., None]
@@ -68,8 +71,5 @@ class OutlineCue:
         bounds = np.logaddexp(0, shortfalls)
         errors = [(gaps + cut * _CUT_MEAN * extents) / stds, cut * bounds]
         gains = [1 / stds, cut * np.exp(shortfalls - bounds) / (_BOUND_SOFTNESS * extents)]
-        return Residuals(np.concatenate(errors, 2), np.concatenate([slopes * g[..., None] for g in gains], 2))
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+        jacobians = [slopes * gain[..., None] for gain in gains]
+        return Residuals(np.concatenate(errors, axis=-1), np.concatenate(jacobians, axis=-2))

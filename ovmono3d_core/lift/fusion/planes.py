@@ -4,12 +4,14 @@ Each object that stands on a plane is evidence for the camera's height above it 
 is rescaled by what the others say, so that it never confirms itself.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT, angles_from_up, up_from_angles
+from ovmono3d_core.geometry.vectors import IDENTITY, dot, outer
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 
 _BASE_STD = 0.12  # of the cuboid's height
@@ -21,6 +23,7 @@ _ELSEWHERE = 0.25  # the density, in log height, of an object that is not on the
 _PITCH = 15.0, 25.0  # degrees
 _HELD, _ANY_HEIGHT = (np.log(1.35), 0.1), (np.log(1.3), 1.1)  # log metres
 _ROOM = 7.0  # metres: things that are typically farther away than this are not in one
+_NEGLIGIBLE = -30.0  # a log ratio. Much lower ones would give subnormal numbers, which are slow
 
 
 class _Planes(NamedTuple):
@@ -28,7 +31,7 @@ class _Planes(NamedTuple):
 
     ups: np.ndarray  # 3xA
     log_heights: np.ndarray
-    priors: np.ndarray  # AxH
+    log_priors: np.ndarray  # AxH
     tilt_std: float
 
 
@@ -39,7 +42,7 @@ def on_shared_planes(cuboids: Cuboids, seen: LiftInput) -> Cuboids:
         return cuboids
     if camera.measured().ground is None:
         weights = on_ground * seen.scores**2 + 1e-9
-        typical = np.exp(np.average(np.log(np.linalg.norm(cuboids.centers, axis=1)), weights=weights))
+        typical = np.exp(np.log(dot(cuboids.centers, cuboids.centers)) @ weights / (2 * weights.sum()))
         held = camera.pitch_known / (1 + (typical / _ROOM) ** 6)
         cuboids = _vote(cuboids, _planes(camera, True, held), np.minimum(on_ground, _MOST_STANDING), seen)
     if not camera.pitch_known:  # small objects say too little about both the pitch and a height
@@ -49,63 +52,79 @@ def on_shared_planes(cuboids: Cuboids, seen: LiftInput) -> Cuboids:
 
 def _planes(camera: Camera, floor: bool, held: float = 0.0) -> _Planes:
     """`held` is the odds that the camera is at a hand's height."""
-    log_heights = np.linspace(np.log(0.05), np.log(40), 130 if camera.pitch_known else 65)
-    usual = _normal(log_heights - _ANY_HEIGHT[0], _ANY_HEIGHT[1] ** 2)
-    usual += held * _normal(log_heights - _HELD[0], _HELD[1] ** 2)
-    step = 4.0
+    log_heights, any_height, held_height = _heights(130 if camera.pitch_known else 65)
+    log_priors, step = np.log(any_height + held * held_height), 4.0
     if floor and camera.ground is not None:
-        log_heights, usual, step = np.log(camera.ground[3:]), np.ones(1), 0.5
+        log_heights, log_priors, step = np.log(camera.ground[3:]), np.zeros(1), 0.5
     up = UPRIGHT if camera.up is None else camera.up
     if camera.pitch_known:
-        return _Planes(up[:, None], log_heights, usual[None], _TILT_STD)
+        return _Planes(up[:, None], log_heights, log_priors, _TILT_STD)
     pitches = np.arange(-20, 90, step)
-    priors = np.outer(_normal(pitches - _PITCH[0], _PITCH[1] ** 2), usual)
+    log_priors = log_priors - 0.5 * ((pitches[:, None] - _PITCH[0]) / _PITCH[1]) ** 2
     tilt_std = np.hypot(_TILT_STD, np.radians(step / 2))
-    return _Planes(up_from_angles(pitches, angles_from_up(up)[1]), log_heights, priors, tilt_std)
+    return _Planes(up_from_angles(pitches, angles_from_up(up)[1]), log_heights, log_priors, tilt_std)
+
+
+@cache
+def _heights(count: int) -> tuple[np.ndarray, ...]:
+    """Log heights, with their prior densities for any camera and for one that is held."""
+    logs = np.linspace(np.log(0.05), np.log(40), count)
+    return logs, *(_normal(logs - median, np.array(std**2)) for median, std in (_ANY_HEIGHT, _HELD))
 
 
 def _vote(cuboids: Cuboids, planes: _Planes, standing: np.ndarray, seen: LiftInput) -> Cuboids:
-    """`standing` is each cuboid's chance of being on the plane. Arrays are N x directions x heights."""
+    """`standing` is each cuboid's chance of being on the plane."""
     centers, sizes, rotations, covariances, _ = cuboids
-    ranges = np.linalg.norm(centers, axis=1)[:, None, None]
-    rays = centers / ranges[:, 0]
-    variances = rays[:, None] @ covariances @ rays[..., None] / ranges**2  # of the log range
-    heights = np.abs(planes.ups.T @ rotations) @ sizes[..., None]
-    drops = heights / 2 - (centers @ planes.ups)[..., None]
+    ranges = np.sqrt(dot(centers, centers))[:, None]
+    rays = centers / ranges
+    variances = np.einsum("ni,nij,nj->n", rays, covariances, rays)[:, None] / ranges**2  # of the log range
+    heights = (sizes[:, None] @ np.abs(rotations.swapaxes(1, 2) @ planes.ups))[:, 0]  # N x directions
+    drops = heights / 2 - centers @ planes.ups
     drop_stds = np.hypot(_BASE_STD * heights, planes.tilt_std * ranges)
-    below = drops > 2 * drop_stds
+    below, least_drops = drops > 2 * drop_stds, np.maximum(drops, drop_stds)
+    totals = variances + (drop_stds / least_drops) ** 2
+
+    # N x directions x heights is large, so it is in single precision.
+    log_heights = planes.log_heights.astype(np.float32)
+    gaps = log_heights - _column(np.log(least_drops))
     # At the horizon an object fits any plane that passes near the camera, at any range.
-    level = ~below & (np.abs(np.exp(planes.log_heights) - drops) < 2 * drop_stds)
-    drops = np.maximum(drops, drop_stds)
-    totals = variances + (drop_stds / drops) ** 2
-    gaps = planes.log_heights - np.log(drops)
-    fits = below * _normal(gaps, totals) + level * _ELSEWHERE
+    level = np.abs(np.exp(log_heights) - _column(drops)) < _column(2 * drop_stds)
+    fits = np.where(below[..., None], _normal(gaps, _column(totals)), level * np.float32(_ELSEWHERE))
+    others = _by_the_others(
+        fits, standing * np.minimum(np.maximum(seen.scores, 0), 1) ** 2, planes, seen.labels
+    )
+    weights = fits * others
+    # For each direction, the moments of the gaps.
+    ones, weighted = np.ones_like(log_heights), weights * gaps
+    shares, firsts, seconds = weights @ ones, weighted @ ones, (weighted * gaps) @ ones
+    evidence = standing * shares.sum(axis=1) + (1 - standing) * _ELSEWHERE * others.sum(axis=(1, 2))
 
-    standing = standing[:, None, None]
-    trust = standing * seen.scores.clip(0, 1)[:, None, None] ** 2
-    # Objects of one label share much of their error, so each counts for less the more there are.
-    labels = np.array(seen.labels)
-    alike = ((labels[:, None] == labels) @ trust[:, 0])[..., None] - trust
-    votes = np.log(trust * fits + (1 - trust) * _ELSEWHERE) / (1 + _SHARED_ERROR * alike)
-    others = np.log(planes.priors) + votes.sum(axis=0) - votes
-    others = np.exp(others - others.max(axis=(1, 2), keepdims=True))
-    weights = standing * fits * others
-    weights /= _sum(weights) + (1 - standing) * _ELSEWHERE * _sum(others)
-
-    gains = below * variances / totals
-    shifts = _sum(weights * gains * gaps)
-    left = variances + _sum(weights * ((gains * gaps) ** 2 - gains * variances)) - shifts**2
+    gains, chances = below * variances / totals, standing / evidence
+    shifts = chances * (gains * firsts).sum(axis=1)
+    changes = chances * (gains * (gains * seconds - variances * shares)).sum(axis=1) - shifts**2
     # Scaling about the camera leaves the image as it is. Only the variance along the ray shrinks.
-    squeeze = np.exp(shifts) * (np.eye(3) + (np.sqrt(left / variances) - 1) * rays[..., None] * rays[:, None])
-    scales = np.exp(shifts[:, 0])
+    scales, shrinks = np.exp(shifts)[:, None], np.sqrt(1 + changes[:, None] / variances) - 1
+    squeeze = scales[..., None] * (IDENTITY + outer(shrinks * rays, rays))
     return cuboids._replace(
         centers=scales * centers, sizes=scales * sizes, covariances=squeeze @ covariances @ squeeze
     )
 
 
-def _sum(values: np.ndarray) -> np.ndarray:
-    return values.sum(axis=(1, 2), keepdims=True)
+def _by_the_others(fits: np.ndarray, trust: np.ndarray, planes: _Planes, labels: list[str]) -> np.ndarray:
+    """For each object, how likely all the others make each plane, over the likeliest."""
+    # Objects of one label share much of their error, so each counts for less the more there are.
+    names = np.array(labels)
+    alike = (names[:, None] == names) @ trust - trust
+    votes = np.log(_column(trust[:, None]) * fits + _column((1 - trust[:, None]) * _ELSEWHERE))
+    votes /= _column(1 + _SHARED_ERROR * alike[:, None])
+    others = (planes.log_priors + votes.sum(axis=0)).astype(np.float32) - votes
+    others -= others.max(axis=(1, 2), keepdims=True)
+    return np.exp(np.maximum(others, _NEGLIGIBLE))
 
 
-def _normal(errors: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
-    return np.exp(-0.5 * errors**2 / variance) / np.sqrt(2 * np.pi * variance)
+def _column(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)[..., None]
+
+
+def _normal(errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(errors**2 * (-0.5 / variances), _NEGLIGIBLE)) / np.sqrt(2 * np.pi * variances)

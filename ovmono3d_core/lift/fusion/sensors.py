@@ -3,7 +3,7 @@
 import numpy as np
 
 from ovmono3d_core.lift.fusion.cues import GroundCue
-from ovmono3d_core.lift.fusion.depth import DepthCue
+from ovmono3d_core.lift.fusion.depth import depth_cue
 from ovmono3d_core.lift.fusion.solver import RobustCue
 from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.size_table import SizePrior
@@ -20,9 +20,9 @@ def sensor_cues(
     if seen.depth is not None:
         # A sensor that contradicts the usual size is more often right than wrong.
         widened = np.hypot(priors.scale_std, _ADDED_SCALE_STD)
-        depth_cue = DepthCue(seen.depth, camera, seen.boxes, ray_frames, rotations, start, widened)
-        priors = priors._replace(scale_std=np.where(depth_cue.measured, widened, priors.scale_std))
-        cues.append(depth_cue)
+        cue, measured = depth_cue(seen.depth, camera, seen.boxes, ray_frames, rotations, start, widened)
+        priors = priors._replace(scale_std=np.where(measured, widened, priors.scale_std))
+        cues.append(cue)
     if camera.ground is not None:
         cues.append(GroundCue(camera, ray_frames, rotations, priors.on_ground, seen.fixed_camera))
     return cues, priors
