@@ -1,7 +1,7 @@
 """The result type: parallel arrays with one row per object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -100,9 +100,9 @@ class Detections:
 
     def __getitem__(self, selection: Any) -> "Detections":
         """Rows picked by an index, a slice, a mask or a list of indices."""
-        rows = np.atleast_1d(np.arange(len(self))[selection])
-        arrays = (getattr(self, column.name)[rows] for column in fields(self)[1:])
-        return Detections([self.labels[row] for row in rows], *arrays)
+        rows = np.arange(len(self))[selection].reshape(-1)
+        arrays = {name: getattr(self, name).take(rows, axis=0) for name in _ROW_SHAPES}
+        return self._with(labels=[self.labels[row] for row in rows.tolist()], **arrays)
 
     @property
     def corners(self) -> np.ndarray:
@@ -112,10 +112,18 @@ class Detections:
     def transformed(self, target_from_source: np.ndarray) -> "Detections":
         """The same boxes in another frame, given a rigid 4x4 transform. Sizes never change."""
         turn, shift = target_from_source[:3, :3], target_from_source[:3, 3]
-        return replace(
-            self,
+        if not np.isfinite(target_from_source).all():
+            raise InputError(f"the transform is not finite: {target_from_source.tolist()}")
+        return self._with(
+            labels=list(self.labels),
             centers=self.centers @ turn.T + shift,
             rotations=turn @ self.rotations,
             covariances=turn @ self.covariances @ turn.T,
             rotation_covariances=turn @ self.rotation_covariances @ turn.T,
         )
+
+    def _with(self, **columns: Any) -> "Detections":
+        """As `dataclasses.replace`, for columns that need no check."""
+        other = object.__new__(Detections)
+        vars(other).update(vars(self), **columns)
+        return other

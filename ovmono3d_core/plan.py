@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,17 +82,20 @@ def retaught(taught: Taught, settings: DetectorSettings, changed: Collection[str
 
 def reported(found: Detections, queries: np.ndarray, plan: Plan) -> Detections:
     """Those that the settings keep, best first. The lifter may have lowered scores and grown 2D boxes."""
-    settings, scores = plan.settings, np.zeros(len(found))
-    order = np.argsort(-found.scores, kind="stable")
+    settings, order = plan.settings, (-found.scores).argsort(kind="stable")
     # A part and the whole often grow into the same cuboid. The weaker is then certainly wrong.
     distinct = order[nms(found.boxes2d[order], queries[order], _SAME_OUTLINE, 1)]
+    scores = np.zeros(len(found))
     scores[distinct] = found.scores[distinct]
     kept = scores >= plan.thresholds[queries]
     if settings.limits_range:
         ranges = np.linalg.norm(found.centers, axis=1)
         kept &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
-    order = np.argsort(-scores, kind="stable")
-    return replace(found, scores=scores)[order[kept[order]][: settings.max_detections]]
+    order = (-scores).argsort(kind="stable")
+    rows = order[kept[order]][: settings.max_detections]
+    best = found[rows]
+    best.scores[:] = scores[rows]
+    return best
 
 
 def check_keys(new: DetectorSettings, old: DetectorSettings) -> None:

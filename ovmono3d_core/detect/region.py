@@ -13,6 +13,8 @@ _LEAST_AREA = 4.0  # pixels; a polygon given in fractions of the picture has at 
 
 def stands_in(region: Sequence[float], boxes: np.ndarray) -> np.ndarray:
     """Whether the middle of each box's bottom edge is in the polygon. An empty polygon holds everything."""
+    if not region:
+        return np.ones(len(boxes), bool)
     return holds(region, np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, 3]]))
 
 

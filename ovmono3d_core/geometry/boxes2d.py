@@ -2,25 +2,28 @@
 
 import numpy as np
 
-_NMS_BLOCK = 64  # boxes compared with the rest at a time
+_NMS_BLOCK = 160  # boxes that are settled at a time
+_EARLIER = ~np.tri(_NMS_BLOCK, dtype=bool)
 
 
 def box_areas(boxes: np.ndarray) -> np.ndarray:
-    return np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0)
+    sides = np.maximum(boxes[..., 2:] - boxes[..., :2], 0)
+    return sides[..., 0] * sides[..., 1]
 
 
 def box_intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The area shared by each pair: ...xAxB."""
-    a, b = a[..., :, None, :], b[..., None, :, :]
-    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
-    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
+    a, b = a.swapaxes(-1, -2)[..., None], b.swapaxes(-1, -2).copy()[..., None, :]
+    sides = np.minimum(a[..., 2:, :, :], b[..., 2:, :, :])
+    sides -= np.maximum(a[..., :2, :, :], b[..., :2, :, :])
+    np.maximum(sides, 0, out=sides)
+    return sides[..., 0, :, :] * sides[..., 1, :, :]
 
 
 def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Intersection over union of each pair: ...xAxB. An empty box overlaps nothing."""
     shared = box_intersections(a, b)
-    return shared / np.maximum(box_areas(a)[..., :, None] + box_areas(b)[..., None, :] - shared, 1e-12)
+    return shared / (np.maximum(box_areas(a), 1e-12)[..., :, None] + box_areas(b)[..., None, :] - shared)
 
 
 def nms(
@@ -42,16 +45,23 @@ def nms(
     Returns:
         The rows that are kept, in order.
     """
-    kept: list[int] = []
-    waiting = np.arange(len(boxes))
-    while len(waiting) and len(kept) != most:
-        block, waiting = waiting[:_NMS_BLOCK], waiting[_NMS_BLOCK:]
-        rows = np.concatenate([block, waiting])
-        limits = np.where(labels[block, None] == labels[rows], same_label_iou, any_label_iou)
-        survives, alive = box_iou(boxes[block], boxes[rows]) <= limits, np.ones(len(rows), bool)
-        for place, row in enumerate(block.tolist()):
-            if alive[place] and len(kept) != most:
-                kept.append(row)
-                alive &= survives[place]
-        waiting = waiting[alive[len(block) :]]
-    return np.array(kept, dtype=int)
+
+    def suppresses(better: np.ndarray, worse: np.ndarray) -> np.ndarray:
+        overlaps = box_iou(boxes[better], boxes[worse])
+        same = labels[better, None] == labels[worse]
+        return (same & (overlaps > same_label_iou)) | (~same & (overlaps > any_label_iou))
+
+    kept = np.empty(0, int)
+    for first in range(0, len(boxes), _NMS_BLOCK):
+        block = np.arange(first, min(first + _NMS_BLOCK, len(boxes)))
+        if len(kept):
+            block = block[~suppresses(kept, block).any(axis=0)]
+        beats = suppresses(block, block) & _EARLIER[: len(block), : len(block)]
+        # A box lives if no living one beats it. Each pass settles at least one more, and a few settle all.
+        alive = ~beats.any(axis=0)
+        while ((survivors := ~beats[alive].any(axis=0)) != alive).any():
+            alive = survivors
+        kept = np.concatenate([kept, block[alive]])
+        if most is not None and len(kept) >= most:
+            break
+    return kept[:most]
