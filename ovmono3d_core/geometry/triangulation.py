@@ -8,7 +8,6 @@ behaved out to infinity. Errors of the poses are shared by all points, so they a
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 _STEPS = 4
 _TURN, _SHIFT = slice(0, 3), slice(3, 6)  # of a view's correction
@@ -60,6 +59,7 @@ def triangulate(rays: np.ndarray, views: Views, noise: float) -> Depths:
     def applied(vectors: np.ndarray, columns: slice) -> np.ndarray:
         return (vectors[:, None] @ jacobians[:, columns].reshape(len(rays), 3, -1)).reshape(plane.shape)
 
+    priors, earlier = _Priors(views), np.arange(len(rays) - 1)
     for step in range(_STEPS + 1):
         turned = centred(plane + applied(corrections[:, _TURN], _TURN))
         baselines = -centred(applied(views.positions + corrections[:, _SHIFT], _SHIFT))
@@ -78,10 +78,11 @@ def triangulate(rays: np.ndarray, views: Views, noise: float) -> Depths:
         # Each point's own three unknowns are eliminated (the Schur complement), which leaves the poses'.
         along = np.einsum("mjcn,mcn->mjn", slopes, baselines[:-1] / spans).reshape(len(gradient), -1)
         offsets = (slopes / np.sqrt(counts)).reshape(len(gradient), -1)
-        information = block_diag(*by_view @ by_view.swapaxes(1, 2)) - along @ along.T - offsets @ offsets.T
-        prior = _prior_information(views, corrections)
-        covariance = np.linalg.inv(information + prior)
-        corrections[:-1] -= (covariance @ (gradient + prior @ corrections[:-1].ravel())).reshape(-1, 6)
+        prior = priors.information(corrections)
+        information = prior - along @ along.T - offsets @ offsets.T
+        information.reshape(len(slopes), 6, -1, 6)[earlier, :, earlier] += by_view @ by_view.swapaxes(1, 2)
+        gradient += prior @ corrections[:-1].ravel()
+        corrections[:-1] -= np.linalg.solve(information, gradient).reshape(-1, 6)
 
     sensitivities = along / (weights * spans)
     times = centred((views.seconds - views.seconds[-1])[:, None, None] * seen)
@@ -90,7 +91,7 @@ def triangulate(rays: np.ndarray, views: Views, noise: float) -> Depths:
         inverse,
         # A tracked corner drifts, so more views of it do not average its error away.
         np.maximum(residuals, usual) * np.sqrt(counts / 2) / spans,
-        np.sqrt(np.maximum((covariance @ sensitivities * sensitivities).sum(axis=0), 0)),
+        np.sqrt(np.maximum((np.linalg.inv(information) @ sensitivities * sensitivities).sum(axis=0), 0)),
         np.where(counts > 1, residuals / usual, 0),
         np.sqrt(np.maximum(spans**2 - steady, 0) / counts) / np.maximum(residuals, usual),
     )
@@ -108,23 +109,34 @@ def _jacobians(plane: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return np.stack(entries, axis=1).reshape(len(plane), 6, 2, -1)
 
 
-def _prior_information(views: Views, corrections: np.ndarray) -> np.ndarray:
-    """Of the earlier views' turns and shifts against the last view.
+class _Priors:
+    """What the odometry says of the earlier views' turns and shifts against the last view.
 
     Each view has an error of its own, the path drifts as a random walk, and all stamps share one offset.
-    A step that has needed large `corrections` is trusted less, so one slip does not scale the whole path.
     """
-    steps, gaps = np.linalg.norm(np.diff(views.positions, axis=0), axis=1), np.diff(views.seconds)
-    slips = (np.diff(corrections[:, _SHIFT], axis=0) ** 2).mean(axis=1)
-    turn_rates = np.linalg.norm(views.turn_rates, axis=1)
-    turns = _TURN_ERROR**2 + (_STAMP_JITTER * turn_rates) ** 2, _TURN_DRIFT**2 * gaps
-    shifts = np.full(len(views.seconds), _POSITION_ERROR**2), np.maximum((_STEP_ERROR * steps) ** 2, slips)
-    relative = views.velocities - views.velocities[-1] - np.cross(views.turn_rates[-1], views.positions)
-    late = _STAMP_OFFSET * np.hstack([views.turn_rates - views.turn_rates[-1], relative])[:-1].ravel()
-    covariance = np.outer(late, late)
-    for first, (own, walk) in zip((0, 3), (turns, shifts), strict=True):
-        walked = np.cumsum(walk[::-1])[::-1]
-        block = np.diag(own[:-1]) + own[-1] + np.minimum.outer(walked, walked)
-        for axis in range(first, first + 3):
-            covariance[axis::6, axis::6] += block
-    return np.linalg.inv(covariance)
+
+    def __init__(self, views: Views) -> None:
+        self._steps = _STEP_ERROR**2 * (np.diff(views.positions, axis=0) ** 2).sum(axis=1)
+        x, y, z = views.turn_rates[-1]
+        relative = (
+            views.velocities - views.velocities[-1] - views.positions @ [[0, z, -y], [-z, 0, x], [y, -x, 0]]
+        )
+        late = _STAMP_OFFSET * np.hstack([views.turn_rates - views.turn_rates[-1], relative])[:-1].ravel()
+        self._covariance = np.outer(late, late)
+        own = _TURN_ERROR**2 + _STAMP_JITTER**2 * (views.turn_rates**2).sum(axis=1)
+        _add_walk(self._covariance, _TURN, own, _TURN_DRIFT**2 * np.diff(views.seconds))
+
+    def information(self, corrections: np.ndarray) -> np.ndarray:
+        """A step that has needed large `corrections` is trusted less, so one slip does not scale the path."""
+        slips = ((corrections[1:, _SHIFT] - corrections[:-1, _SHIFT]) ** 2).sum(axis=1) / 3
+        covariance, own = self._covariance.copy(), np.full(len(corrections), _POSITION_ERROR**2)
+        _add_walk(covariance, _SHIFT, own, np.maximum(self._steps, slips))
+        return np.linalg.inv(covariance)
+
+
+def _add_walk(covariance: np.ndarray, axes: slice, own: np.ndarray, steps: np.ndarray) -> None:
+    """Add the variances of M views' own errors and of the M - 1 steps between them, to three of six axes."""
+    walked = steps[::-1].cumsum()[::-1]
+    block = np.diag(own[:-1]) + own[-1] + np.minimum.outer(walked, walked)
+    for axis in range(axes.start, axes.stop):
+        covariance[axis::6, axis::6] += block

@@ -4,7 +4,7 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
-from ovmono3d_core.tracking.batches import lengths, outer, variances_along
+from ovmono3d_core.tracking.batches import dot, lengths, outer, variances_along
 from ovmono3d_core.tracking.points import gathered, points_in
 
 # In the present camera's frame. The names are those of `Detections`.
@@ -42,8 +42,8 @@ def to_detections(boxes: np.ndarray) -> Detections:
 
 
 def log_range_variances(boxes: np.ndarray) -> np.ndarray:
-    ranges = lengths(boxes["centers"])
-    return variances_along(boxes["covariances"], boxes["centers"] / ranges[:, None]) / ranges**2
+    centers = boxes["centers"]
+    return variances_along(boxes["covariances"], centers) / (dot(centers, centers) + 1e-18) ** 2
 
 
 def rescale(boxes: np.ndarray, shifts: np.ndarray, variances: np.ndarray) -> None:
@@ -59,14 +59,22 @@ def rescale(boxes: np.ndarray, shifts: np.ndarray, variances: np.ndarray) -> Non
     boxes["sizes"] *= scales
 
 
-def own_points(boxes: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the points in each box that no nearer object covers, and which entries are used."""
+def own_points(
+    boxes: np.ndarray, pixels: np.ndarray, behind: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the points in each box that no nearer object covers, and which entries are used.
+
+    `behind` (boxes x points) marks the points that are known to be seen past an object, and not on it.
+    """
     tight, ranges = boxes["tight_boxes2d"], lengths(boxes["centers"])
     shared = box_intersections(tight, tight)
     # A table's box holds the mug on it, and does not hide it.
     hidden_by = (ranges < ranges[:, None]) & (shared > 0) & (shared < _CONTAINED * box_areas(tight)[:, None])
-    covered = hidden_by.astype(np.float32) @ points_in(tight, pixels, 1).astype(np.float32) > 0
-    return gathered(points_in(tight, pixels) & ~covered)
+    inside = points_in(tight, pixels)
+    if hidden_by.any():
+        on = points_in(tight, pixels, 1) if behind is None else points_in(tight, pixels, 1) & ~behind
+        inside &= hidden_by.astype(np.float32) @ on.astype(np.float32) == 0
+    return gathered(inside)
 
 
 def crossings(boxes: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,10 +82,11 @@ def crossings(boxes: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
     A ray that misses the cuboid is given the range at which it passes it.
     """
-    slopes = rays @ boxes["rotations"] + 1e-12
-    middles = (boxes["centers"][:, None] @ boxes["rotations"]) / slopes
-    reaches = boxes["sizes"][:, None] / 2 / np.abs(slopes)
-    enters, leaves = (middles - reaches).max(axis=2), (middles + reaches).min(axis=2)
+    axes = boxes["rotations"].swapaxes(1, 2)
+    slopes = axes @ rays.swapaxes(1, 2) + 1e-12
+    middles = (axes @ boxes["centers"][..., None]) / slopes
+    reaches = boxes["sizes"][..., None] / 2 / np.abs(slopes)
+    enters, leaves = (middles - reaches).max(axis=1), (middles + reaches).min(axis=1)
     ways = np.maximum(leaves - enters, 0)
     ranges, radii = lengths(boxes["centers"])[:, None], lengths(boxes["sizes"])[:, None] / 2
     enters = np.minimum(enters, (enters + leaves) / 2)

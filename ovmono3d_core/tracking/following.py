@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.tracking.batches import dot, lengths, medians
+from ovmono3d_core.tracking.batches import lengths, median, medians_of
 from ovmono3d_core.tracking.boxes import crossings, own_points
 from ovmono3d_core.tracking.frames import Frame
 from ovmono3d_core.tracking.points import PIXEL_NOISE, Flow
@@ -15,11 +15,13 @@ SURFACE_INSIDE = 0.25  # of the way through a cuboid: how deep in it the surface
 _FASTEST_APPROACH = 0.5  # ranges a second, beyond what was predicted: a standard deviation
 _STANDING = 0.25  # of its height: the largest gap under something that stands on the ground
 _NEAREST = 0.02  # metres in front of the camera
+_NOWHERE = np.full((1, 2), -1e6)
 
 
 class Moves(NamedTuple):
     """What N objects did between two frames."""
 
+    step: np.ndarray  # 4x4, from the old camera's frame to the new one's
     shifts: np.ndarray  # Nx3 metres of their own motion, in the new camera's axes
     counts: np.ndarray  # of the points that say so
     extents: np.ndarray  # of those points: the root of their summed squared distances from their middle
@@ -30,48 +32,51 @@ def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
     motion, elapsed = frame.camera_from(last), frame.seconds - last.seconds
     turn, shift = motion[:3, :3], motion[:3, 3]
     # One point that is never used keeps every array from being empty.
-    before, after = (np.concatenate([pixels, [(-1e6, -1e6)]]) for pixels in flow)
+    before, after = (np.concatenate([pixels, _NOWHERE]) for pixels in flow)
     indices, used = own_points(boxes, before)
     counts = used.sum(axis=1)
     used &= counts[:, None] >= FEWEST_POINTS
 
     # Predict the points, on the cuboid's surface, and the corners of the 2D boxes at their middle range.
     corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
-    rays = last.camera.rays(np.concatenate([np.where(used[..., None], before[indices], 0), corners], axis=1))
+    rays = last.camera.rays(np.concatenate([before.take(indices, axis=0) * used[..., None], corners], axis=1))
     enters, ways = crossings(boxes, rays)
     ranges = enters + SURFACE_INSIDE * ways
-    ranges[:, -4:] = ranges[:, -4:].mean(axis=1, keepdims=True)
+    ranges[:, -4:] = _sums(ranges[:, -4:]) / 4
     standing = boxes["centers"] @ turn.T + shift
     boxes["velocity"] = boxes["velocity"] @ turn.T
     ahead = elapsed * boxes["velocity"] * ~boxes["still"][:, None]
     places = np.concatenate([rays * ranges[..., None], boxes["centers"][:, None]], axis=1) @ turn.T
     places += (shift + ahead)[:, None]
-    predicted = _project(frame.camera, places)
+    depths = places[:, -1, 2]
+    ahead_of_camera = places.copy()
+    np.maximum(places[..., 2], _NEAREST, out=ahead_of_camera[..., 2])
+    predicted = _as_complex(frame.camera.project(ahead_of_camera))
 
     # Correct the prediction by the shift and the magnification that the points show.
     noise = PIXEL_NOISE * frame.scale[0]
-    freedom = np.where(boxes["still"], 0, _FASTEST_APPROACH * elapsed) + 1e-6
-    middles, slips, growths, extents = _similarities(predicted[:, :-5], after[indices], used, noise, freedom)
+    freedom = np.where(boxes["still"], 1e-6, _FASTEST_APPROACH * elapsed + 1e-6)[:, None]
+    seen = _as_complex(after).take(indices)
+    middles, slips, growths, extents = _similarities(predicted[:, :-5], seen, used, noise, freedom)
     if frame.pose is None and len(flow.before) >= FEWEST_POINTS:
-        slips[counts < FEWEST_POINTS] = np.median(flow.after - flow.before, axis=0)
-    pixels = (
-        predicted[:, -5:] + slips[:, None] + growths[:, None, None] * (predicted[:, -5:] - middles[:, None])
-    )
+        slips[counts < FEWEST_POINTS] = complex(*map(median, (flow.after - flow.before).T))
+    moved = predicted[:, -5:] + slips + growths * (predicted[:, -5:] - middles)
+    pixels = moved.view(float).reshape(-1, 5, 2)
     rays = frame.camera.rays(pixels[:, -1])
-    centers = rays * (places[:, -1, 2] / (1 + growths) / rays[:, 2])[:, None]
-    if frame.camera.measured().ground is not None and _is_fixed(flow, noise):
+    centers = rays * (depths / (1 + growths[:, 0]) / rays[:, 2])[:, None]
+    if frame.camera.ground is not None and frame.camera.pitch_known and _is_fixed(flow, noise):
         centers, extents = _along_the_ground(boxes, centers, extents, counts >= FEWEST_POINTS, frame.camera)
-    boxes["centers"] = np.where((places[:, -1, 2:] > _NEAREST) & np.isfinite(centers), centers, places[:, -1])
+    boxes["centers"] = np.where((depths[:, None] > _NEAREST) & np.isfinite(centers), centers, places[:, -1])
     low, high = np.minimum(pixels[:, :4:2], pixels[:, 1:4:2]), np.maximum(pixels[:, :4:2], pixels[:, 1:4:2])
     boxes["boxes2d"], boxes["tight_boxes2d"] = np.concatenate([low, high], axis=2).swapaxes(0, 1)
     boxes["rotations"] = turn @ boxes["rotations"]
     for name in ("covariances", "rotation_covariances"):
         boxes[name] = turn @ boxes[name] @ turn.T
-    return Moves(boxes["centers"] - standing, counts, extents)
+    return Moves(motion, boxes["centers"] - standing, counts, extents)
 
 
 def _is_fixed(flow: Flow, noise: float) -> bool:
-    return len(flow.before) > 0 and bool(np.median(lengths(flow.after - flow.before)) < noise)
+    return len(flow.before) > 0 and median(lengths(flow.after - flow.before)) < noise
 
 
 def _along_the_ground(
@@ -92,27 +97,32 @@ def _along_the_ground(
     return scales[:, None] * centers, np.hypot(extents, levers)
 
 
-def _project(camera: Camera, places: np.ndarray) -> np.ndarray:
-    return camera.project(np.maximum(places, (-np.inf, -np.inf, _NEAREST)))
+def _as_complex(pixels: np.ndarray) -> np.ndarray:
+    """x + iy, on which NumPy takes a fraction of the time that it needs for pairs."""
+    return np.ascontiguousarray(pixels, float).view(complex)[..., 0]
 
 
 def _similarities(
     predicted: np.ndarray, seen: np.ndarray, used: np.ndarray, noise: float, freedom: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Robust fits of seen = predicted + slip + growth (predicted - middle), to each row of NxKx2 pixels.
+    """Robust fits of seen = predicted + slip + growth (predicted - middle), to each row of NxK complex pixels.
 
     `freedom` is the standard deviation of the growth beforehand. Returns middles, slips, growths and extents.
     """
-    errors = np.where(used[..., None], seen - predicted, 0)
-    slips = np.column_stack([medians(errors[..., axis], used) for axis in (0, 1)])
-    misses = lengths(errors - slips[:, None])
+    errors, medians = np.where(used, seen - predicted, 0), medians_of(used)
+    rest, growths, offsets = errors - (medians(errors.real) + 1j * medians(errors.imag))[:, None], 0.0, 0.0
     for _ in range(2):
-        usual = np.maximum(medians(misses, used), noise)
-        weights = used / (1 + (misses / (2 * usual[:, None])) ** 2) ** 2
-        shares = (weights / (weights.sum(axis=1, keepdims=True) + 1e-12))[:, None]
-        middles, slips = (shares @ predicted)[:, 0], (shares @ errors)[:, 0]
-        offsets, rest = predicted - middles[:, None], errors - slips[:, None]
-        squares = (weights * dot(offsets, offsets)).sum(axis=1)
-        growths = (weights * dot(offsets, rest)).sum(axis=1) / (squares + (usual / freedom) ** 2)
-        misses = lengths(rest - growths[:, None, None] * offsets)
-    return middles, slips, growths.clip(-0.5, 1), np.sqrt(squares)
+        misses = np.abs(rest - growths * offsets)
+        usual = np.maximum(medians(misses), noise)[:, None]
+        weights = used / (1 + (misses / (2 * usual)) ** 2) ** 2
+        shares = weights / (_sums(weights) + 1e-12)
+        middles, slips = _sums(shares * predicted), _sums(shares * errors)
+        offsets, rest = predicted - middles, errors - slips
+        weighted = weights * offsets.conj()
+        squares = _sums(weighted * offsets).real
+        growths = _sums(weighted * rest).real / (squares + (usual / freedom) ** 2)
+    return middles, slips, np.clip(growths, -0.5, 1), np.sqrt(squares)[:, 0]
+
+
+def _sums(rows: np.ndarray) -> np.ndarray:
+    return np.add.reduce(rows, 1, keepdims=True)

@@ -1,5 +1,7 @@
 """The objects that one camera follows: what key frames say of them, and what their points add."""
 
+import math
+
 import numpy as np
 
 from ovmono3d_core.detections import Detections
@@ -7,7 +9,7 @@ from ovmono3d_core.geometry.boxes2d import box_areas, box_iou
 from ovmono3d_core.geometry.triangulation import Depths
 from ovmono3d_core.tracking import evidence, velocity
 from ovmono3d_core.tracking.association import best_pairs
-from ovmono3d_core.tracking.batches import lengths
+from ovmono3d_core.tracking.batches import lengths, outer
 from ovmono3d_core.tracking.boxes import BOX, log_range_variances, own_points, rescale, to_detections
 from ovmono3d_core.tracking.following import follow
 from ovmono3d_core.tracking.frames import Frame, rigid_inverse
@@ -42,10 +44,10 @@ class Objects:
             return False
         boxes, elapsed = rows["box"], frame.seconds - last.seconds
         moves = follow(boxes, flow, last, frame)
-        velocity.add_moves(rows["motion"], moves, last, frame)
-        ways = elapsed * lengths(boxes["velocity"]) + lengths(frame.camera_from(last)[:3, 3])
+        velocity.add_moves(rows["motion"], moves, elapsed)
+        ways = elapsed * lengths(boxes["velocity"]) + math.hypot(*moves.step[:3, 3])
         drifts = _RANGE_DRIFT**2 * ways / lengths(boxes["centers"]) * boxes["measured"]
-        rescale(boxes, np.zeros(len(rows)), log_range_variances(boxes) + drifts)
+        boxes["covariances"] += drifts[:, None, None] * outer(boxes["centers"])
         lost = evidence.add_frame(rows["evidence"], moves.counts, elapsed)
 
         tight, limits = boxes["tight_boxes2d"], (frame.camera.width, frame.camera.height) * 2

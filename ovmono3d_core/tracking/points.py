@@ -7,12 +7,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ovmono3d_core.geometry.triangulation import Depths, Views, triangulate
+from ovmono3d_core.tracking.batches import median
 from ovmono3d_core.tracking.frames import Frame
 
 PIXEL_NOISE = 0.3  # of a followed corner, in the pixels that it is followed in
 POINTS_A_BOX = 24
 _MOST_POINTS, _FEWEST_A_BOX = 1000, 6  # in all boxes together
-_GRID, _POINTS_A_CELL = np.array([8, 6]), 3  # over the whole picture, for the camera's own motion
+_GRID, _POINTS_A_CELL = (8, 6), 3  # over the whole picture, for the camera's own motion
 _INNER = 0.8  # of a box's sides; its rim is mostly background
 _SPACING, _WEAKEST_CORNER = 4, 0.002  # pixels; of the picture's strongest
 _WINDOW, _LEVELS = (11, 11), 4
@@ -43,17 +44,20 @@ class Flow(NamedTuple):
 
 def points_in(boxes: np.ndarray, pixels: np.ndarray, share: float = _INNER) -> np.ndarray:
     """Boxes x points: which lie in the middle `share` of each box's sides."""
-    middles, reaches = (boxes[:, :2] + boxes[:, 2:]) / 2, share / 2 * (boxes[:, 2:] - boxes[:, :2])
-    across, down = (
-        np.abs(pixels[:, axis] - middles[:, axis, None]) < reaches[:, axis, None] for axis in (0, 1)
+    rims = (1 - share) / 2 * (boxes[:, 2:] - boxes[:, :2])
+    # In single precision and with the points in rows, which is several times as fast.
+    low, high = (
+        (corner.T[..., None]).astype(np.float32) for corner in (boxes[:, :2] + rims, boxes[:, 2:] - rims)
     )
+    places = pixels.T.astype(np.float32, order="C")[:, None]
+    across, down = (places > low) & (places < high)
     return across & down
 
 
 def gathered(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices of each row's first `POINTS_A_BOX` members, and which of those are really members."""
-    indices = np.argsort(~members, axis=1, kind="stable")[:, :POINTS_A_BOX]
-    return indices, np.take_along_axis(members, indices, axis=1)
+    indices = (~members).argsort(kind="stable")[:, :POINTS_A_BOX]
+    return indices, members[np.arange(len(members))[:, None], indices]
 
 
 class Points:
@@ -86,10 +90,13 @@ class Points:
         # An occluder that enters a window drags the point along both ways, but changes the window suddenly.
         usual = np.where(self._points["change"] > 0, self._points["change"], changes)
         if kept.any():
-            kept &= changes < _LARGEST_CHANGE * usual * max(np.median((changes / usual)[kept]), 1)
+            kept &= changes < _LARGEST_CHANGE * usual * max(median((changes / usual)[kept]), 1)
         self._points["change"] = usual + (changes - usual) / 4
-        flow, self._points = Flow(before[kept], after[kept]), self._points[kept]
-        self._points["pixel"], self._points["flow"] = flow.after, flow.after - flow.before
+        flow = Flow(before.compress(kept, axis=0), after.compress(kept, axis=0))
+        self._points["flow"] = after - before
+        self._points["pixel"] = after
+        if len(flow.after) < len(after):
+            self._points = self._points.compress(kept)
         return flow
 
     def mark_key_frame(self) -> None:
@@ -104,9 +111,10 @@ class Points:
         old = self._points["key_pixel"]
         corners = cv2.goodFeaturesToTrack(key_frame.gray, 0, _WEAKEST_CORNER, _SPACING)
         fresh = _to_source(np.empty((0, 2)) if corners is None else corners[:, 0], key_frame)
+        tree = KDTree(old)
         if len(old) and len(fresh):
             spacing = _SPACING * key_frame.scale[0]
-            fresh = fresh[KDTree(old).query(fresh, distance_upper_bound=spacing)[0] > spacing]
+            fresh = fresh[tree.query(fresh, distance_upper_bound=spacing)[0] > spacing]
         wanted = _wanted(np.concatenate([old, fresh]), boxes, key_frame)
         wanted[: len(old)] |= _wanted(self.pixels, followed, frame)
         kept, fresh = self._points[wanted[: len(old)]], fresh[wanted[len(old) :]]
@@ -114,7 +122,7 @@ class Points:
         added = np.zeros(len(fresh), _POINT)
         added["pixel"], added["key_pixel"], added["rays"] = fresh, fresh, np.nan
         if len(old) and len(fresh):  # a new point is expected to move as its nearest neighbour does
-            nearest = self._points[KDTree(old).query(fresh)[1]]
+            nearest = self._points[tree.query(fresh)[1]]
             added["flow"] = nearest["flow"]
             added["pixel"] += nearest["pixel"] - nearest["key_pixel"]
         if key_frame is not frame:
@@ -166,12 +174,17 @@ def _wanted(pixels: np.ndarray, boxes: np.ndarray, frame: Frame) -> np.ndarray:
     """The first few of the points in each box and in each cell of a grid."""
     quota = np.clip(_MOST_POINTS // max(len(boxes), 1), _FEWEST_A_BOX, POINTS_A_BOX)
     inside = points_in(boxes, pixels)
-    cells = (pixels * _GRID / (frame.camera.width, frame.camera.height)).astype(int).clip(0, _GRID - 1)
-    cells = cells @ (1, _GRID[0])
+    column, row = (
+        (pixels[:, axis] * count / side).clip(0, count - 1).astype(np.uint8)
+        for axis, (count, side) in enumerate(
+            zip(_GRID, (frame.camera.width, frame.camera.height), strict=True)
+        )
+    )
+    cells = column + _GRID[0] * row
     order = np.argsort(cells, kind="stable")
     wanted = np.empty(len(pixels), bool)
     wanted[order] = np.arange(len(order)) - np.searchsorted(cells[order], cells[order]) < _POINTS_A_CELL
-    return wanted | (inside & (inside.cumsum(axis=1) <= quota)).any(axis=0)
+    return wanted | (inside & (inside.cumsum(axis=1, dtype=np.int32) <= quota)).any(axis=0)
 
 
 def _to_source(pixels: np.ndarray, frame: Frame) -> np.ndarray:
@@ -194,6 +207,7 @@ def _followed(last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray) 
     }
     end, there, changes = cv2.calcOpticalFlowPyrLK(last.gray, frame.gray, start, start + guess, **options)
     back, here, _ = cv2.calcOpticalFlowPyrLK(frame.gray, last.gray, end, end - guess, **options)
-    inside = ((end >= 0) & (end <= np.array(frame.gray.shape[::-1]) - 1)).all(axis=1)
-    kept = (there & here).ravel().astype(bool) & inside & (np.hypot(*(back - start).T) < _ROUND_TRIP)
+    (x, y), (height, width) = end.T, frame.gray.shape
+    inside = (x >= 0) & (y >= 0) & (x <= width - 1) & (y <= height - 1)
+    kept = (there & here).ravel().view(bool) & inside & (np.hypot(*(back - start).T) < _ROUND_TRIP)
     return _to_source(end, frame), kept, np.where(kept, changes.ravel(), 0) + 1.0

@@ -1,5 +1,7 @@
 """A followed object's velocity: from how its points moved, fused with how its detections did."""
 
+import math
+
 import numpy as np
 
 from ovmono3d_core.tracking.batches import dot, lengths, outer
@@ -25,11 +27,12 @@ _POINTING_ERROR = np.radians(0.2)  # of a moving camera's poses
 _SHAPE_CHANGE = 0.1  # of the motion across the ray: a turning view of a solid also changes its size
 _LAG = 0.1  # of the speed
 _CONTRADICTION = 16.0  # a squared Mahalanobis distance
+_IDENTITY = np.eye(3)
 
 
-def add_moves(motion: np.ndarray, moves: Moves, last: Frame, frame: Frame) -> None:
-    step, elapsed = frame.camera_from(last), frame.seconds - last.seconds
-    turn, kept, followed = step[:3, :3], np.exp(-elapsed / _MEMORY), moves.counts >= FEWEST_POINTS
+def add_moves(motion: np.ndarray, moves: Moves, elapsed: float) -> None:
+    step = moves.step
+    turn, kept, followed = step[:3, :3], math.exp(-elapsed / _MEMORY), moves.counts >= FEWEST_POINTS
     motion["seconds"] = kept * motion["seconds"] + followed * elapsed
     motion["extent"] = kept * motion["extent"] + followed * elapsed * moves.extents
     motion["shift"] = kept * motion["shift"] @ turn.T + followed[:, None] * moves.shifts
@@ -57,7 +60,7 @@ def estimate(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.nd
     seen, errors = _from_points(motion, boxes, frame)
     velocities, covariances = motion["box_velocity"], motion["box_covariance"]
     gains = covariances @ np.linalg.inv(covariances + errors) * ~motion["misled"][:, None, None]
-    kept = np.eye(3) - gains
+    kept = _IDENTITY - gains
     return (
         velocities + (gains @ (seen - velocities)[..., None])[..., 0],
         kept @ covariances @ kept.swapaxes(1, 2) + gains @ errors @ gains.swapaxes(1, 2),
@@ -83,6 +86,6 @@ def _from_points(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[n
     across = np.hypot(drift / frame.camera.K[0, 0], _POINTING_ERROR * moving) * ranges / seconds
     along = 2 * drift / (motion["extent"][:, None] / seconds + 1e-3) * ranges / seconds
     along = np.where(boxes["still"][:, None], 0, np.hypot(along, _SHAPE_CHANGE * lengths(relative)[:, None]))
-    errors = (across**2 + (_LAG * lengths(seen)[:, None]) ** 2)[..., None] * np.eye(3)
+    errors = (across**2 + (_LAG * lengths(seen)[:, None]) ** 2)[..., None] * _IDENTITY
     errors += outer(along * boxes["centers"] / ranges)
     return seen, errors + log_range_variances(boxes)[:, None, None] * outer(relative)

@@ -1,0 +1,117 @@
+"""The processor time of a stream's own work, without the networks, by picture size and number of objects.
+
+Usage: python benchmarks/stream_cost.py CLIP/video.json [--frames 90] [--cameras 8]
+
+The clip is resized. In place of the networks, key frames get boxes that stand in the room, spread over the
+first picture. OpenCV runs on one thread and frees the GIL. The rest of the time is counted as holding it.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import cv2
+import numpy as np
+
+from ovmono3d_core import Camera, Detections
+from ovmono3d_core.geometry.cuboid import corners, outlines
+from ovmono3d_core.io.datasets import open_dataset
+from ovmono3d_core.settings import DetectorSettings
+from ovmono3d_core.stream import Stream, StreamSettings
+
+SIZES, COUNTS = [(320, 240), (640, 480), (1280, 720), (1920, 1080), (3840, 2160)], [0, 10, 50, 200]
+OPENCV = "cvtColor", "resize", "calcOpticalFlowPyrLK", "goodFeaturesToTrack"
+Frame = tuple[np.ndarray, Camera, float, np.ndarray]
+
+
+class Boxes:
+    """Gives `count` boxes that stand 2 m in front of a first pose, as seen from `pose`."""
+
+    def __init__(self, count: int, camera: Camera, first_pose: np.ndarray) -> None:
+        self.settings = DetectorSettings(prompts="thing", max_detections=max(count, 1))
+        pixels = np.random.default_rng(0).uniform(0.1, 0.9, (count, 2)) * (camera.width, camera.height)
+        sizes, identity = np.full((count, 3), 0.7 / np.sqrt(count + 1)), np.tile(np.eye(3), (count, 1, 1))
+        shape = np.zeros((count, 4)), 2 * camera.rays(pixels), sizes, identity
+        found = Detections(["thing"] * count, np.full(count, 0.8), *shape, 0.05 * identity, 0.1 * identity)
+        self._found, self.pose = found.transformed(first_pose), first_pose
+
+    def timed(self, _: np.ndarray, camera: Camera, depth: Any = None) -> tuple[Detections, dict[str, float]]:
+        found = self._found.transformed(np.linalg.inv(self.pose))
+        found.boxes2d[:], outside = outlines(camera, corners(found.centers, found.sizes, found.rotations))
+        return found[outside < 0.5], {}
+
+
+def resized(clip: list[Any], width: int, height: int) -> list[Frame]:
+    first = clip[0]
+    matrix = np.diag([width / first.camera.width, height / first.camera.height, 1]) @ first.camera.K
+    camera = Camera(matrix, width, height, up=first.camera.up)
+    return [
+        (
+            cv2.resize(f.load_rgb(), (width, height)),
+            camera,
+            (f.stamp - first.stamp) / 1e9,
+            f.world_from_camera,
+        )
+        for f in clip
+    ]
+
+
+def play(frames: list[Frame], count: int) -> np.ndarray:
+    """For each frame: whether it was a key frame, and its thread's milliseconds."""
+    boxes, rows = Boxes(count, frames[0][1], frames[0][3]), []
+    stream = Stream(boxes, StreamSettings(), None)
+    for frame in frames:
+        boxes.pose, started = frame[3], time.thread_time()
+        rows.append((stream(*frame).key_frame, 1000 * (time.thread_time() - started)))
+    return np.array(rows)
+
+
+def report(frames: list[Frame], count: int) -> None:
+    free = []
+
+    def timed(function: Callable) -> Callable:
+        def call(*arguments: Any, **options: Any) -> Any:
+            started, result = time.thread_time(), function(*arguments, **options)
+            free.append(1000 * (time.thread_time() - started))
+            return result
+
+        return call
+
+    with mock.patch.multiple(cv2, **{name: timed(getattr(cv2, name)) for name in OPENCV}):
+        is_key, times = play(frames, count).T
+    print(
+        f"{frames[0][1].width}x{frames[0][1].height}, {count:3d} objects: "
+        f"{np.median(times[is_key == 0]):5.2f} ms between key frames, {np.median(times[is_key == 1]):5.1f} "
+        f"on one, {times.mean():5.2f} on average, {times.mean() - sum(free) / len(times):5.2f} with the GIL"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("clip", type=Path)
+    parser.add_argument("--frames", type=int, default=60)
+    parser.add_argument("--cameras", type=int, default=8, help="that run in threads at the end")
+    arguments = parser.parse_args()
+    clip = list(islice(open_dataset(arguments.clip).frames, arguments.frames))
+    cv2.setNumThreads(1)
+    for size in SIZES:
+        frames = resized(clip, *size)
+        for count in COUNTS if size == (640, 480) else [10]:
+            report(frames, count)
+    frames = resized(clip, 640, 480)
+    for cameras in (1, arguments.cameras):
+        started = time.perf_counter()
+        with ThreadPoolExecutor(cameras) as pool:
+            list(pool.map(play, [frames] * cameras, [10] * cameras))
+        print(
+            f"{cameras} at once: {cameras * len(frames) / (time.perf_counter() - started):.0f} frames a second"
+        )
+
+
+if __name__ == "__main__":
+    main()
