@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import fclusterdata
@@ -29,6 +29,13 @@ from ovmono3d_core.tracking import Tracks
 Step = tuple[Tracks, Camera, np.ndarray]  # the arguments of `ObjectMap.update`
 ROOM_RATE, ROOMS = 6, 8
 MOVABLE = ("chair", "trash can", "box", "night stand", "dresser", "potted plant")
+
+
+class Room(NamedTuple):
+    steps: list[Step]
+    items: list[Any]  # the one that goes, the untouched ones, and last the first at its new place if `moved`
+    moved: bool
+    visible: float  # the share of the first item that nothing hides
 
 
 def mapped(steps: list[Step]) -> ObjectMap:
@@ -91,7 +98,7 @@ def score_drive(frames: list[Any], steps: list[Step]) -> None:
     )
 
 
-def track_rooms(library: Path) -> Iterator[tuple[list[Step], str, list[np.ndarray]]]:
+def track_rooms(library: Path) -> Iterator[Room]:
     """A camera sways for 3 s, looks away, and looks back for 4 s. Meanwhile one thing has gone or moved."""
     from ovmono3d_core.training.rendering.library import load_library
     from ovmono3d_core.training.rendering.renderer import Renderer
@@ -108,12 +115,15 @@ def track_rooms(library: Path) -> Iterator[tuple[list[Step], str, list[np.ndarra
             continue
         cuboids = [corners(item.center, item.size, item.rotation) for item in items]
         boxes, outside = outlines(view.camera, view.seen(np.array(cuboids)))
-        found = detector(renderer.render(scene).rgb, view.camera)
+        first = renderer.render(scene)
+        found = detector(first.rgb, view.camera)
         alike = np.equal.outer([item.category for item in items], np.array(found.labels, str))
         plain = (alike & (box_iou(boxes, found.boxes2d) > 0.6) & (found.scores > 0.15)).any(axis=1)
         if not (plain := plain & (outside == 0)).any():
             continue
         item = items[plain.argmax()]
+        number = [scene.items[index] is item for index in first.labelled].index(True)
+        visible = min((first.mask == number + 1).sum() / first.areas[number], 1)
         left = about_z(view.heading)[:, 1]
         step = -np.sign((item.center - view.eye) @ left) * left + (view.eye - item.center) * (0.2, 0.2, 0)
         moved = [replace(item, center=item.center + step)] * (made % 2)
@@ -126,32 +136,39 @@ def track_rooms(library: Path) -> Iterator[tuple[list[Step], str, list[np.ndarra
             pose = np.eye(4)
             pose[:3, :3], pose[:3, 3] = at.rotation.T, at.eye
             steps.append((stream(rgb, view.camera, seconds, pose), view.camera, pose))
-        yield steps, item.category, [thing.center for thing in (item, *moved)]
-
-
-def score_room(steps: list[Step], label: str, places: list[np.ndarray]) -> None:
-    remembered, start = mapped(steps[: 4 * ROOM_RATE]), 4 * ROOM_RATE
-    before, gone = remembered.nearest(places[0], label), np.inf
-    others = set(remembered.objects.ids) - set(before.ids)
-
-    def gap(place: np.ndarray) -> float:
-        return np.linalg.norm(remembered.nearest(place, label).detections.centers - place, axis=1).min(
-            initial=99
+        yield Room(
+            steps, [item, *(other for other in items if other is not item), *moved], bool(moved), visible
         )
 
-    first_gap = gap(places[0])
-    for number, step in enumerate(steps[start:]):
+
+def score_room(room: Room) -> None:
+    """An object belongs to the item of its label whose outline, from the camera's first place, fits best."""
+    _, camera, pose = room.steps[0]
+    remembered, start, count = mapped(room.steps[: 4 * ROOM_RATE]), 4 * ROOM_RATE, len(room.items)
+
+    def outlined(cuboids: np.ndarray) -> np.ndarray:
+        return outlines(camera, (cuboids - pose[:3, 3]) @ pose[:3, :3])[0]
+
+    def owners(candidates: int) -> np.ndarray:
+        """The item of each object, or -1."""
+        found, items = remembered.objects.detections, room.items[:candidates]
+        cuboids = np.array([corners(item.center, item.size, item.rotation) for item in items])
+        fits = box_iou(outlined(found.corners), outlined(cuboids))
+        fits *= np.equal.outer(np.array(found.labels, str), [item.category for item in items])
+        return np.where(fits.max(axis=1) > 0.4, fits.argmax(axis=1), -1)
+
+    before, last_there = owners(count - room.moved), -1
+    for number, step in enumerate(room.steps[start:]):
         remembered.update(*step)
-        kept = remembered.nearest(before.detections.centers[0], label).detections.centers
-        if gone == np.inf and not (np.linalg.norm(kept - before.detections.centers, axis=1) < 0.3).any():
-            gone = number / ROOM_RATE
+        last_there = number if 0 in owners(count) else last_there
+    after, others = owners(count), set(before) - {-1, 0}
+    fate = "stayed as a ghost" if 0 in after else f"was gone after {(last_there + 1) / ROOM_RATE:.1f} s"
     print(
-        f"room: a {label} mapped {first_gap:.2f} m out was gone after {gone:.1f} s; the nearest is now "
-        + " and ".join(
-            f"{gap(place):.2f} m from its {age} place"
-            for place, age in zip(places, ("old", "new"), strict=False)
-        )
-        + f"; {len(others & set(remembered.objects.ids))} of {len(others)} other objects stayed"
+        f"room: a {room.items[0].category}, {room.visible:.0%} visible, "
+        + (fate if 0 in before else "was never mapped")
+        + (f", and is{'' if count - 1 in after else ' not'} at its new place" if room.moved else "")
+        + f"; {len(others & set(after))} of {len(others)} untouched items stayed; "
+        f"objects of no item: {(before < 0).sum()} before, {(after < 0).sum()} after"
     )
 
 
@@ -161,6 +178,7 @@ def speed() -> None:
     block = np.array([(x + 3, y - 2, 0.3) for x in range(4) for y in range(5)], float)
     numbers, clock, pose = count(), count(), np.eye(4)
     pose[:3, :3] = level_axes(UPRIGHT).T
+    thumbnail = np.random.default_rng(0).integers(256, size=(240, 320), dtype=np.uint8)
 
     def look(x: float, y: float, frames: int, key_frame: bool = True) -> float:
         pose[:3, 3], ids, times = (x, y, 1), list(islice(numbers, 20)), []
@@ -170,9 +188,8 @@ def speed() -> None:
             [f"kind {n % 5}" for n in ids], np.ones(20), np.zeros((20, 4)), *shape, small, small
         )
         for _ in range(frames):
-            tracks = Tracks(
-                found, ids, np.zeros((20, 3)), small, seconds=next(clock) / 1e3, key_frame=key_frame
-            )
+            tracks = Tracks(found, ids, np.zeros((20, 3)), small, seconds=next(clock) / 1e3)
+            tracks = replace(tracks, key_frame=key_frame, thumbnail=thumbnail if key_frame else None)
             started = time.thread_time()
             remembered.update(tracks, camera, pose)
             times.append(time.thread_time() - started)
@@ -207,7 +224,7 @@ def main() -> None:
         score_drive(frames, track(frames, "car"))
     else:
         for room in islice(track_rooms(arguments.path), ROOMS):
-            score_room(*room)
+            score_room(room)
 
 
 if __name__ == "__main__":

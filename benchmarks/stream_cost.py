@@ -1,6 +1,6 @@
 """The processor time of a stream's own work, without the networks, by picture size and number of objects.
 
-Usage: python benchmarks/stream_cost.py CLIP/video.json [--frames 90] [--cameras 8]
+Usage: python benchmarks/stream_cost.py CLIP/video.json [--frames 60] [--cameras 8]
 
 The clip is resized. In place of the networks, key frames get boxes that stand in the room, spread over the
 first picture. OpenCV runs on one thread and frees the GIL. The rest of the time is counted as holding it.
@@ -108,9 +108,8 @@ def main() -> None:
         started = time.perf_counter()
         with ThreadPoolExecutor(cameras) as pool:
             list(pool.map(play, [frames] * cameras, [10] * cameras))
-        print(
-            f"{cameras} at once: {cameras * len(frames) / (time.perf_counter() - started):.0f} frames a second"
-        )
+        rate = cameras * len(frames) / (time.perf_counter() - started)
+        print(f"{cameras} at once: {rate:.0f} frames a second")
 
 
 if __name__ == "__main__":

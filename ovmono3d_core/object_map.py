@@ -11,15 +11,16 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.mapping import association, jumps
+from ovmono3d_core.mapping.appearance import unchanged
+from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.mapping.sources import Link, Source
 from ovmono3d_core.mapping.store import Store
 from ovmono3d_core.mapping.table import lengths
-from ovmono3d_core.mapping.visibility import clear_views
+from ovmono3d_core.mapping.visibility import clear_views, in_sight
 from ovmono3d_core.tracking import Tracks
 
 MAX_OBJECTS = 100_000
 _MOST_SOURCES = 64
-_FORGET_SECONDS = 2.0  # of clear view
 _LONGEST_MISS = 1.0  # seconds that one key frame can count for
 
 
@@ -148,32 +149,39 @@ class ObjectMap:
         store, origin = self.store, pose[:3, 3]
         store.expire(self._clock)
         seen = store.observations(tracks, camera, pose, self._clock, self._odometer)
-        near = store.near(origin, seen)
-        rows = self._match(links, seen, near) if len(seen) else near[:0]
+        near = store.index.around(origin, seen["reach"].max(initial=0))
+        rows = self._match(links, seen, near) if len(seen) else near.rows[:0]
         changed = store.absorb(rows, seen, tracks.velocity_known | tracks.measured)
 
         # Only what was looked for can be missed.
-        table = store.table
-        unseen = near[table["remembered"][near] & ~store.mask(rows)[near]]
+        table, unseen = store.table, in_sight(near, camera, pose)
+        unseen = unseen[table["remembered"][unseen] & ~store.mask(rows)[unseen]]
         if tracks.prompts:
             sought = np.zeros(len(store.labels) + 1, bool)
             sought[list(map(store.code, tracks.prompts))] = True
             unseen = unseen[sought[table["label"][unseen]]]
-        missed = clear_views(table, unseen, camera, pose, tracks.detections, depth)
-        table["missed"][missed] += min(source.clock - source.key_frame_clock, _LONGEST_MISS)
-        gone = missed[table["missed"][missed] >= _FORGET_SECONDS]
-        store.forget(gone, self._clock)
+        missed, boxes = clear_views(table, unseen, camera, pose, tracks.detections, depth)
+        excusable = store.miss(missed, min(source.clock - source.key_frame_clock, _LONGEST_MISS))
+        if tracks.thumbnail is not None and excusable.any():
+            rows, objects = missed[excusable], table[missed[excusable]]
+            rays = objects["center"] - origin
+            store.excuse(rows[unchanged(objects["views"], tracks.thumbnail, camera, boxes[excusable], rays)])
+        changed |= store.forget_missed(missed, self._clock)
         source.key_frame_clock = source.clock
-        self.revision += changed or bool(len(gone))
+        self.revision += changed
 
-    def _match(self, links: list[Link], seen: np.ndarray, near: np.ndarray) -> np.ndarray:
+    def _match(self, links: list[Link], seen: np.ndarray, near: Neighbours) -> np.ndarray:
         """The row of each observation's object, which may be a new one. The links are set to them."""
         table = self.store.table
         first = {link.row: link for link in reversed(links) if self.store.holds(link.row, link.id)}
         rows = np.array([link.row if first.get(link.row) is link else -1 for link in links])
         linked = np.flatnonzero(rows >= 0)
-        pairs = association.candidate_pairs(seen, table, near[~self.store.mask(rows)[near]])
-        observations, others = np.append(linked, pairs[0]), np.append(rows[linked], pairs[1])
+        observations, others = association.candidate_pairs(seen, near)
+        unlinked = ~self.store.mask(rows)[others]
+        observations, others = (
+            np.append(linked, observations[unlinked]),
+            np.append(rows[linked], others[unlinked]),
+        )
         own, objects = seen[observations], table[others]
         squares, costs = association.distances(own, objects)
         fits = squares < association.GATE
@@ -244,7 +252,7 @@ class ObjectMap:
         if len(rows := np.flatnonzero(self.store.table["id"])):
             objects = self.store.table[rows]
             jumps.correct(objects, correction, self._odometer, per_metre)
-            self.store.table[rows] = objects
+            self.store.write(rows, objects)
         self.revision += 1
 
     def _merge_overlapping(self, rows: np.ndarray) -> None:

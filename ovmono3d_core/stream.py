@@ -5,6 +5,7 @@ import time
 from concurrent.futures import Executor, Future, wait
 from typing import NamedTuple, Protocol
 
+import cv2
 import numpy as np
 from pydantic import Field
 
@@ -261,6 +262,7 @@ class Stream:
             searched=not self._objects.is_first,
             prompts=settings.prompts,
             source=self._objects.tracker.source,
+            thumbnail=cv2.pyrDown(frame.gray) if key_frame else None,
         )
         if self._odometry is None:
             return tracks

@@ -8,7 +8,7 @@ import numpy as np
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.outputs import write_file
-from ovmono3d_core.mapping.table import LOADED, VIEWS
+from ovmono3d_core.mapping.table import LOADED, PATCH_SIDE, VIEWS
 from ovmono3d_core.object_map import MAX_OBJECTS, ObjectMap
 
 FORMAT, VERSION = "ovmono3d object map", 1
@@ -28,6 +28,10 @@ class _View(msgspec.Struct):
     size: tuple[_Positive, _Positive, _Positive]
     direction: _Vector
     reach: _Positive
+    patch: Annotated[bytes, msgspec.Meta(min_length=PATCH_SIDE**2, max_length=PATCH_SIDE**2)] = bytes(
+        PATCH_SIDE**2
+    )
+    window: tuple[tuple[_Number, _Number], tuple[_Number, _Number]] = ((0, 0), (1, 1))
 
 
 class _Object(msgspec.Struct, rename={"stamp": "last_seen"}):
@@ -42,6 +46,8 @@ class _Object(msgspec.Struct, rename={"stamp": "last_seen"}):
     stamp: _Number
     pixels: _Positive
     views: Annotated[list[_View], msgspec.Meta(min_length=1, max_length=VIEWS)]
+    hits: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] = 0
+    covered: _Positive = 0
 
 
 class _Head(msgspec.Struct):
@@ -71,7 +77,14 @@ def save_map(remembered: ObjectMap, path: Path | str, frame: str = "map") -> Non
         rows, labels, next_id = store.table[store.table["remembered"]], list(store.labels), store.next_id
     rows = rows[np.argsort(rows["id"])]
     used = rows["views"]["source"] != 0
-    views = map(_View, *(rows["views"][name][used].tolist() for name in _View.__struct_fields__))
+    kept = rows["views"][used]
+    views = map(
+        _View,
+        *(
+            map(bytes, kept[name]) if name == "patch" else kept[name].tolist()
+            for name in _View.__struct_fields__
+        ),
+    )
     columns: dict[str, Any] = {name: rows[name].tolist() for name in _NUMERIC}
     columns["label"] = [labels[code] for code in rows["label"]]
     columns["views"] = [[next(views) for _ in range(count)] for count in used.sum(axis=1)]
@@ -102,14 +115,17 @@ def load_map(path: Path | str, max_objects: int = 10_000) -> tuple[ObjectMap, st
     rows["label"] = [store.code(item.label, add=True) for item in saved.objects]
     views, used = rows["views"], np.arange(VIEWS) < [[len(item.views)] for item in saved.objects]
     for name in _View.__struct_fields__:
-        views[name][used] = [getattr(view, name) for item in saved.objects for view in item.views]
+        values: Any = [getattr(view, name) for item in saved.objects for view in item.views]
+        if name == "patch":
+            values = np.frombuffer(b"".join(values), np.uint8).reshape(-1, PATCH_SIDE, PATCH_SIDE)
+        views[name][used] = values
     views["source"][used], rows["remembered"], rows["reach"] = LOADED, True, views["reach"].max(axis=1)
     # They were seen before this run began, in their old order.
     rows["first_clock"] = rows["clock"] = -1 - np.argsort(np.argsort(-rows["stamp"]))
     covariances = np.concatenate([rows["covariance"], views["covariance"][used]])
     if len(set(ids)) < len(ids) or np.linalg.eigvalsh(covariances).min() < -1e-9:
         raise InputError(f"cannot use the map {path}: an id is used twice, or a covariance is negative")
-    store.table[places] = rows
+    store.write(places, rows)
     return remembered, saved.frame
 
 

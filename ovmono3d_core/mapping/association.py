@@ -3,42 +3,65 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ovmono3d_core.mapping.table import drift_variances, isotropic, lengths, mahalanobis
+from ovmono3d_core.mapping.index import Neighbours
+from ovmono3d_core.mapping.table import LARGEST_DRIFT, drift_variances, isotropic, lengths, mahalanobis
 
 GATE = 16.3  # chi-square of three degrees of freedom at 99.9%
 _CENTER_SLACK = 0.15  # of the longest side: the apparent centre moves with the side that is seen
+_SIZE_ERROR = 0.35  # a standard deviation of the log of that side, between two views
 
 
 def center_slack(sizes: np.ndarray) -> np.ndarray:
     return isotropic(_CENTER_SLACK * sizes.max(axis=-1))
 
 
-def candidate_pairs(seen: np.ndarray, objects: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Indices of the observations and objects that share a label and lie roughly on one ray.
+def candidate_pairs(seen: np.ndarray, near: Neighbours) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of the observations, and rows of the objects, that share a label and may be in one place.
 
-    Only `rows` of `objects` are searched. Errors of range are large and those of bearing small, so this
-    cheap test leaves few pairs.
+    No direction has more than the summed variance. And errors of range are large but those of bearing
+    small, so the two must lie roughly on one ray. These cheap tests leave few pairs.
     """
-    origin = seen["views"]["origin"][0, 0]
-    own, other = seen["center"] - origin, objects["center"][rows] - origin
-    ranges, other_ranges = lengths(own)[:, None], lengths(other)
-    along = own @ other.T / ranges
-    width = 2 + seen["size"].max(axis=1, keepdims=True) + 0.2 * ranges
-    near = (other_ranges**2 - along**2 < width**2) & (along > -width) & (along < 3 * ranges + width)
-    observations, columns = (near & (seen["label"][:, None] == objects["label"][rows])).nonzero()
-    return observations, rows[columns]
+    ranges, longest, rays = seen["reach"], seen["size"].max(axis=1), seen["views"]["direction"][:, 0]
+    own = seen["covariance"].trace(0, 1, 2) + LARGEST_DRIFT**2
+    # The squared distance less GATE times the variances, as one product.
+    left = np.column_stack(
+        [
+            -2 * ranges[:, None] * rays,
+            1 - GATE * (_CENTER_SLACK * longest / ranges) ** 2,
+            ranges**2 - GATE * own,
+        ]
+    )
+    right = np.vstack([near.offsets, near.ranges**2, np.ones(len(near.rows))])
+    close = (left @ right < GATE * near.variances) & (seen["label"][:, None] == near.labels)
+    observations, columns = np.divmod(np.flatnonzero(close), len(near.rows))
+    along = np.einsum("ni,in->n", rays[observations], near.offsets[:, columns])
+    width = (2 + longest + 0.2 * ranges)[observations]
+    close = near.ranges[columns] ** 2 - along**2 < width**2
+    close &= (along > -width) & (along < 3 * ranges[observations] + width)
+    return observations[close], near.rows[columns[close]]
 
 
 def distances(seen: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For pairs of an observation and an object: the squared Mahalanobis distance, and a cost to rank by."""
-    covariances = (
-        seen["covariance"]
-        + objects["covariance"]
-        + center_slack(seen["size"])
+    origins = seen["views"]["origin"][:, 0]
+    offsets, rays = objects["center"] - origins, seen["views"]["direction"][:, 0]
+    # The observation's size if it were at the object's range.
+    own = seen["size"].max(axis=1) * lengths(offsets) / seen["reach"]
+    longest = objects["size"].max(axis=1) + 1e-9
+    place = (
+        objects["covariance"]
         + drift_variances(seen["odometer"] - objects["odometer"])
         + isotropic(objects["speed"] * (seen["clock"] - objects["clock"]))
     )
+    covariances = place + seen["covariance"] + isotropic(_CENTER_SLACK * np.minimum(own, longest))
     squares = mahalanobis(seen["center"] - objects["center"], covariances)
+    squares += (np.log(own / longest + 1e-9) / _SIZE_ERROR) ** 2
+    if seen["cut"].any():
+        # The centre of what the border cuts is vague, but it still lies on the object.
+        aside = offsets - rays * np.einsum("ni,ni->n", offsets, rays)[:, None]
+        gaps = lengths(aside)
+        deviations = np.sqrt(np.abs(np.einsum("ni,nij,nj->n", aside, place, aside))) / gaps
+        squares[seen["cut"] & (gaps > np.maximum(own, longest) / 2 + 3 * deviations)] += GATE
     return squares, squares + np.linalg.slogdet(covariances)[1]
 
 

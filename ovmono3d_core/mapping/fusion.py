@@ -8,25 +8,27 @@ views share, so only the surest view gives a range. All give their bearings, and
 import numpy as np
 
 from ovmono3d_core.mapping.association import GATE, center_slack
-from ovmono3d_core.mapping.table import drift_variances, isotropic, lengths, mahalanobis
+from ovmono3d_core.mapping.table import VIEW, drift_variances, isotropic, lengths, mahalanobis
 
 _SAME_SIDE = np.cos(np.radians(20))
 _AGEING = 10.0  # seconds after which a kept estimate's variance counts twice against a new one's
 _AGREEMENT = 4.6  # chi-square of three degrees of freedom at 80%
 _BEARING_SLACK = 0.05  # of the longest side
 _NO_RANGE = 100.0  # the factor on a variance of range that is not to count
+_LEAST_ERROR = 1e-4  # metres
+_BYTES = np.dtype((np.void, VIEW.itemsize))  # NumPy copies these faster than records
 
 
 def add_views(views: np.ndarray, new: np.ndarray) -> None:
     """Put each of N new estimates among its object's views (NxVIEWS), and drop those that it contradicts."""
-    beside = new[:, None]
-    covariances = views["covariance"] + beside["covariance"] + center_slack(beside["size"])
-    covariances += drift_variances(beside["odometer"] - views["odometer"])
-    views["source"] *= mahalanobis(views["center"] - beside["center"], covariances) < GATE
+    rows, _ = used = views["source"].nonzero()
+    covariances = views["covariance"][used] + (new["covariance"] + center_slack(new["size"]))[rows]
+    covariances += drift_variances(new["odometer"][rows] - views["odometer"][used])
+    views["source"][used] *= mahalanobis(views["center"][used] - new["center"][rows], covariances) < GATE
 
     # The view of this camera from this side; else a free one; else the one from the nearest side.
     cosines = np.einsum("nki,ni->nk", views["direction"], new["direction"])
-    same_side = (views["source"] == beside["source"]) & (cosines > _SAME_SIDE)
+    same_side = (views["source"] == new["source"][:, None]) & (cosines > _SAME_SIDE)
     place = np.arange(len(new)), np.where(views["source"] == 0, 2, cosines + 4 * same_side).argmax(axis=1)
     old, continued = views[place], same_side[place]
     aged = _variances(old) * (1 + np.minimum((new["clock"] - old["clock"]) / _AGEING, 1))
@@ -35,10 +37,12 @@ def add_views(views: np.ndarray, new: np.ndarray) -> None:
     stays = (
         continued & (aged < _variances(new)) & (mahalanobis(old["center"] - new["center"], both) < _AGREEMENT)
     )
-    kept = new.copy()
-    kept[stays] = old[stays]
+    kept = np.where(stays, old.view(_BYTES), new.view(_BYTES)).view(VIEW)
     kept["direction"][continued] = old["direction"][continued]
     kept["reach"] = np.maximum(old["reach"] * continued, new["reach"])
+    is_cut = continued & ~new["patch"].any(axis=(1, 2))
+    for name in ("patch", "window"):
+        kept[name] = np.where(is_cut[:, None, None], old[name], new[name])
     views[place] = kept
 
 
@@ -46,6 +50,12 @@ def fuse(objects: np.ndarray) -> None:
     """Set the centres, covariances and sizes of objects from their views."""
     views, rows = objects["views"], np.arange(len(objects))
     used = views["source"] != 0
+    if not used[:, 1:].any():  # as until a camera has gone round something
+        only = views[:, 0]
+        objects["center"], objects["size"] = only["center"], only["size"]
+        drifts = drift_variances(objects["odometer"] - only["odometer"])
+        objects["covariance"] = only["covariance"] + drifts + _LEAST_ERROR**2 * np.eye(3)
+        return
     covariances = views["covariance"] + drift_variances(objects["odometer"][:, None] - views["odometer"])
     best = rows, np.where(used, np.einsum("nkii->nk", covariances), np.inf).argmin(axis=1)
     others = used.copy()
@@ -56,7 +66,9 @@ def fuse(objects: np.ndarray) -> None:
     along = np.einsum("nkij,nkj->nki", covariances, rays)
     range_variances = np.einsum("nki,nki->nk", along, rays) + 1e-12
     vaguer = along[..., None] * along[..., None, :] * (_NO_RANGE / range_variances)[..., None, None]
-    slack = isotropic(_BEARING_SLACK * views["size"].max(axis=-1) * others.any(axis=1, keepdims=True) + 1e-4)
+    slack = isotropic(
+        _BEARING_SLACK * views["size"].max(axis=-1) * others.any(axis=1, keepdims=True) + _LEAST_ERROR
+    )
     information = (
         np.linalg.inv(covariances + slack + vaguer * others[..., None, None]) * used[..., None, None]
     )
@@ -69,4 +81,4 @@ def fuse(objects: np.ndarray) -> None:
 
 
 def _variances(views: np.ndarray) -> np.ndarray:
-    return np.einsum("nii->n", views["covariance"])
+    return views["covariance"].trace(0, 1, 2)

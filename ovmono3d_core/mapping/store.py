@@ -4,17 +4,20 @@ import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners, outlines
+from ovmono3d_core.mapping import appearance
 from ovmono3d_core.mapping.fusion import add_views, fuse
+from ovmono3d_core.mapping.index import Index
 from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, lengths, mahalanobis
 from ovmono3d_core.mapping.visibility import overlaps
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.tracking import Tracks
 
 _CONFIRMING_HITS = 2  # as for a stream's own tracks
+_FORGET_SECONDS = 2.0  # of clear view
 _MOVING = 11.3  # chi-square of a velocity, at 99%
 _CREEP = 0.05  # metres a second that are taken as an error of the poses
 _MOVER_SECONDS, _CANDIDATE_SECONDS = 2.0, 60.0  # how long an id is held for a thing that is not remembered
-_MOST_COVERED = 0.7  # so that a place which is wholly covered is never in clear view
+_NEARLY_WHOLE = 0.1  # the share of an outline that may be outside the image
 _SPARE_ROWS = 2000  # for those, beyond the remembered ones
 
 
@@ -23,7 +26,7 @@ class Store:
 
     def __init__(self, max_objects: int) -> None:
         self.max_objects, self.next_id, self._expired_at = max_objects, 1, 0.0
-        self.table = np.zeros(0, OBJECT)
+        self.table, self.index = np.zeros(0, OBJECT), Index()
         self.labels: list[str] = []
         self._codes: dict[str, int] = {}
 
@@ -61,27 +64,27 @@ class Store:
         # The last view of a thing is usually cut by the image's border, and its centre is then a guess.
         boxes, outside = outlines(camera, corners(offsets @ turn, found.sizes, turn.T @ found.rotations))
         view["covariance"] += isotropic(outside * found.sizes.max(axis=1))
+        seen["cut"] = outside > 0
+        if tracks.thumbnail is not None:
+            appearance.record(view, tracks.thumbnail, camera, found.tight_boxes2d, boxes)
+            view["patch"][outside > _NEARLY_WHOLE] = 0
         view["source"], view["track"], view["origin"] = tracks.source or -1, tracks.ids, origin
-        view["reach"] = ranges = lengths(offsets)
+        seen["reach"] = view["reach"] = ranges = lengths(offsets)
         view["direction"] = offsets / ranges[:, None]
         seen["label"] = [self.code(label, add=True) for label in found.labels]
         seen["rotation"], seen["rotation_covariance"] = found.rotations, found.rotation_covariances
         seen["score"], seen["stamp"], seen["first_clock"] = found.scores, tracks.seconds, clock
         seen["pixels"] = camera.K[0, 0] * found.sizes.max(axis=1) / ranges
         shares, nearer = overlaps(boxes, found.centers, found.sizes.max(axis=1), found, origin)
-        seen["covered"] = np.minimum((shares * nearer).sum(axis=1), _MOST_COVERED)
+        seen["covered"] = (shares * nearer).sum(axis=1)
         errors = tracks.velocity_covariances + isotropic(np.array(_CREEP))
         seen["speed"] = lengths(tracks.velocities) * (mahalanobis(tracks.velocities, errors) > _MOVING)
         return seen
 
-    def near(self, origin: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        """The rows that could be one of these observations, or be detected from here."""
-        table, farthest = self.table, seen["views"]["reach"].max(initial=0)
-        limits = 2 * np.maximum(table["reach"], farthest) + 2
-        rows = np.flatnonzero(
-            np.abs(table["center"][:, 0] - origin[0]) < limits
-        )  # which spares most of the work
-        return rows[(lengths(table["center"][rows] - origin) < limits[rows]) & (table["id"][rows] != 0)]
+    def write(self, rows: np.ndarray, objects: np.ndarray) -> None:
+        """The only way to change an object's place, size or label, since the index must follow."""
+        self.table[rows] = objects
+        self.index.set(rows, objects)
 
     def absorb(self, rows: np.ndarray, seen: np.ndarray, judged: np.ndarray) -> bool:
         """Update rows by an observation each. Returns whether any was or is now a remembered object.
@@ -99,15 +102,17 @@ class Store:
         add_views(seen["views"], view)
         fuse(seen)
         seen["hits"], seen["reach"] = (old["hits"] + 1) * ~moving, seen["views"]["reach"].max(axis=1)
+        seen["excused"] = old["excused"] * (seen["hits"] > 1)
+        kept = 1 - 1 / seen["hits"].clip(1, 10)
         for name in ("score", "covered"):
-            seen[name] += (old[name] - seen[name]) * (1 - 1 / np.clip(seen["hits"], 1, 10))
+            seen[name] += (old[name] - seen[name]) * kept
         seen["first_clock"][known] = old["first_clock"][known]
         seen["pixels"][known] = np.minimum(old["pixels"], seen["pixels"])[known]
         confirmed = judged & (seen["hits"] >= _CONFIRMING_HITS)
         seen["remembered"] = ~moving & (old["remembered"] | confirmed)
         held = seen["clock"] + np.where(moving, _MOVER_SECONDS, _CANDIDATE_SECONDS)
         seen["expires"] = np.where(seen["remembered"], np.inf, held)
-        self.table[rows] = seen
+        self.write(rows, seen)
         if (seen["remembered"] & ~old["remembered"]).any():
             self._drop_oldest(np.flatnonzero(self.table["remembered"]), self.max_objects)
         return bool((seen["remembered"] | old["remembered"]).any())
@@ -121,14 +126,30 @@ class Store:
             merged[name] = both[name].max()
         merged["first_clock"] = both["first_clock"].min()
         fuse(merged)
-        self.table[kept] = merged[0]
+        self.write(np.array([kept]), merged)
         self.free(np.array([dropped]))
 
-    def forget(self, rows: np.ndarray, clock: float) -> None:
-        """Their ids are held for a while, in case they were only hidden by something unknown."""
+    def miss(self, rows: np.ndarray, seconds: float) -> np.ndarray:
+        """Count a clear view without these objects. Returns where a look at the picture could excuse that.
+
+        One that is missed for several times as long as it was detected was never there.
+        """
         table = self.table
-        table["remembered"][rows], table["hits"][rows] = False, 0
-        table["expires"][rows] = clock + _CANDIDATE_SECONDS
+        table["missed"][rows] += seconds
+        return (table["missed"][rows] >= _FORGET_SECONDS / 2) & (table["excused"][rows] < table["hits"][rows])
+
+    def excuse(self, rows: np.ndarray) -> None:
+        self.table["missed"][rows] = 0
+        self.table["excused"][rows] += 1
+
+    def forget_missed(self, rows: np.ndarray, clock: float) -> bool:
+        """Forget those of `rows` that have been missed for long enough. Returns whether there are any."""
+        table = self.table
+        gone = rows[table["missed"][rows] >= _FORGET_SECONDS]
+        # Their ids are held for a while, in case they were only hidden by something unknown.
+        table["remembered"][gone], table["hits"][gone] = False, 0
+        table["expires"][gone] = clock + _CANDIDATE_SECONDS
+        return bool(len(gone))
 
     def expire(self, clock: float) -> None:
         if clock - self._expired_at > 0.5:
@@ -136,7 +157,7 @@ class Store:
             self._expired_at = clock
 
     def free(self, rows: np.ndarray) -> None:
-        self.table[rows] = _FREE
+        self.write(rows, _FREE)
 
     def allocate(self, ids: list[int], in_use: np.ndarray) -> np.ndarray:
         """An empty row for each id. None of the rows `in_use` is given up to make room."""
@@ -147,6 +168,7 @@ class Store:
             most = self.max_objects + max(_SPARE_ROWS, len(in_use))
             more = min(max(len(self.table) // 2, len(ids), 64), most - len(self.table))
             self.table = np.concatenate([self.table, np.repeat(_FREE, max(more, 0))])
+            self.index.grow(max(more, 0))
             spare = np.setdiff1d(np.flatnonzero((self.table["id"] != 0) & ~self.table["remembered"]), in_use)
             self._drop_oldest(spare, len(spare) + len(rows) + max(more, 0) - len(ids))
             rows = np.flatnonzero(self.table["id"] == 0)

@@ -3,6 +3,7 @@
 import numpy as np
 
 VIEWS = 4  # directions from which an object's estimates are kept
+PATCH_SIDE = 8  # cells
 LOADED = -2  # the source of the views that came from a file
 
 # One track's estimate of an object from one direction.
@@ -18,6 +19,12 @@ VIEW = np.dtype(
         ("reach", float),  # the longest range from which it was detected on this side
         ("clock", float),
         ("odometer", float),
+        ("patch", np.uint8, (PATCH_SIDE,) * 2),  # its grey levels when last wholly in view; zero if unknown
+        (
+            "window",
+            np.float32,
+            (2, 2),
+        ),  # that patch's corners, as shares of the sides of the cuboid's outline
     ]
 )
 
@@ -38,10 +45,9 @@ OBJECT = np.dtype(
         ("hits", int),  # key frames in which it was detected standing
         ("missed", float),  # seconds of clear view since it was last detected
         ("pixels", float),  # the smallest apparent size at which it was detected
-        (
-            "covered",
-            float,
-        ),  # the share of its outline that nearer things overlapped, over its last detections
+        ("excused", int),  # times that it was kept, though missed, because its place looked as before
+        ("covered", float),  # the share of its outline that nearer things overlapped, at its last detections
+        ("cut", bool),  # by the image's border, at its last detection
         ("stamp", float),  # of the last frame that showed it
         # The map's own clock and odometer never go back, whatever stamps and poses do.
         ("first_clock", float),
@@ -52,13 +58,13 @@ OBJECT = np.dtype(
 )
 
 # The standard deviation of a pose's drift: as a share of the way travelled, and at most (metres).
-_DRIFT_RATE, _LARGEST_DRIFT = 0.01, 0.15
+_DRIFT_RATE, LARGEST_DRIFT = 0.01, 0.15
 _IDENTITY = np.eye(3)
 
 
 def drift_variances(travelled: np.ndarray) -> np.ndarray:
     """...x3x3: how far the poses may have drifted since an estimate was made."""
-    return isotropic(np.minimum(_DRIFT_RATE * travelled, _LARGEST_DRIFT))
+    return isotropic(np.minimum(_DRIFT_RATE * travelled, LARGEST_DRIFT))
 
 
 def isotropic(deviations: np.ndarray) -> np.ndarray:

@@ -8,12 +8,19 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners, outlines
+from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.mapping.table import lengths
 
 _MARGIN = 1.25  # how much farther or smaller than ever before an object would still be detected
-_KNOWN_SIDE = np.cos(np.radians(45))
+_KNOWN_SIDE, _SAME_LINE = np.cos(np.radians([45, 5]))
 _MOST_HIDDEN = 0.3  # the share of its outline that may be covered, or outside the image
 _DEPTH_SAMPLES = np.linspace(0.25, 0.75, 5)
+
+
+def in_sight(near: Neighbours, camera: Camera, map_from_camera: np.ndarray) -> np.ndarray:
+    """The rows of the objects that are ahead of the camera, and large enough for the detector."""
+    is_ahead = map_from_camera[:3, 2] @ near.offsets > _widest_cosine(camera) * near.ranges
+    return near.rows[is_ahead & (near.ranges <= _MARGIN * camera.K[0, 0] * near.detectable)]
 
 
 def clear_views(
@@ -23,38 +30,39 @@ def clear_views(
     map_from_camera: np.ndarray,
     found: Detections,
     depth: np.ndarray | None,
-) -> np.ndarray:
-    """Those of `rows` whose places are in plain sight, and large enough for the detector.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `rows` whose places are in plain sight, and their 2D boxes.
 
     Args:
         objects: The map's table.
-        rows: The objects to test.
+        rows: From `in_sight`.
         camera: This frame's.
         map_from_camera: Its 4x4 pose.
         found: This frame's boxes, in the map's frame. Nearer ones hide an object.
         depth: Metres, registered to the image, or None.
     """
+    if not len(rows):
+        return rows, np.empty((0, 4))
     turn, origin = map_from_camera[:3, :3], map_from_camera[:3, 3]
     centers = (objects["center"][rows] - origin) @ turn
     ranges, longest = lengths(centers), objects["size"][rows].max(axis=1)
-    large = _MARGIN * camera.K[0, 0] * longest / ranges >= objects["pixels"][rows]
-    ahead = large & (centers[:, 2] > _widest_cosine(camera) * ranges)
-    if not ahead.any():
-        return rows[:0]
-    rows, centers, ranges, longest = rows[ahead], centers[ahead], ranges[ahead], longest[ahead]
     cuboids = corners(centers, objects["size"][rows], turn.T @ objects["rotation"][rows])
     boxes, outside = outlines(camera, cuboids)
 
     shares, nearer = overlaps(boxes, objects["center"][rows], longest, found, origin)
     # What was in front of it while it was being detected, as a table is of a chair, does not hide it.
+    # It may be seen through a thing that covers all of its outline, but only along the same line.
+    views, rays = objects["views"][rows], centers @ turn.T / ranges[:, None]
+    cosines = np.einsum("nki,ni->nk", views["direction"], rays) * (views["source"] != 0)
     usual = objects["covered"][rows]
-    uncovered = outside + (shares * nearer).sum(axis=1) < usual + _MOST_HIDDEN * (1 - usual)
+    allowed = _MOST_HIDDEN + np.where(
+        cosines.max(axis=1) > _SAME_LINE, usual, (1 - _MOST_HIDDEN) * np.minimum(usual, 1 - _MOST_HIDDEN)
+    )
+    uncovered = outside + (shares * nearer).sum(axis=1) < allowed
 
     # Walls are never detected, so the line of sight must be known to be free: because the object was seen
     # along much the same line, because something behind it is seen now, or by depth.
-    views, rays = objects["views"][rows], centers @ turn.T / ranges[:, None]
-    known = (np.einsum("nki,ni->nk", views["direction"], rays) > _KNOWN_SIDE) & (views["source"] != 0)
-    free = (known & (_MARGIN * views["reach"] >= ranges[:, None])).any(axis=1)
+    free = ((cosines > _KNOWN_SIDE) & (_MARGIN * views["reach"] >= ranges[:, None])).any(axis=1)
     free |= (shares * ~nearer > 1 - _MOST_HIDDEN).any(axis=1)
     if depth is not None:
         deviations = np.sqrt(np.einsum("nii->n", objects["covariance"][rows]))
@@ -62,14 +70,14 @@ def clear_views(
         valid = (measured > 0) & np.isfinite(measured)
         hidden = valid & (measured < (cuboids[..., 2].min(axis=1) - deviations)[:, None])
         free = np.where(valid.mean(axis=1) > 0.5, hidden.sum(axis=1) < _MOST_HIDDEN * valid.sum(axis=1), free)
-    return rows[uncovered & free]
+    return rows[uncovered & free], boxes[uncovered & free]
 
 
 def overlaps(
     boxes: np.ndarray, centers: np.ndarray, longest: np.ndarray, found: Detections, origin: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """NxM: the share of each object's 2D box that each of `found` overlaps, and whether that is in front."""
-    shares = box_intersections(boxes, found.boxes2d) / (box_areas(boxes)[:, None] + 1e-9)
+    shares = box_intersections(boxes, found.tight_boxes2d) / (box_areas(boxes)[:, None] + 1e-9)
     nearer = lengths(found.centers - origin) < lengths(centers - origin)[:, None]
     # What it stands on or in is not before it, though that thing's centre may be nearer.
     inside = (centers[:, None] - found.centers).swapaxes(0, 1) @ found.rotations

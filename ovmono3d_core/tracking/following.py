@@ -105,7 +105,7 @@ def _as_complex(pixels: np.ndarray) -> np.ndarray:
 def _similarities(
     predicted: np.ndarray, seen: np.ndarray, used: np.ndarray, noise: float, freedom: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Robust fits of seen = predicted + slip + growth (predicted - middle), to each row of NxK complex pixels.
+    """Robust fits of seen = predicted + slip + growth (predicted - middle), to rows of NxK complex pixels.
 
     `freedom` is the standard deviation of the growth beforehand. Returns middles, slips, growths and extents.
     """

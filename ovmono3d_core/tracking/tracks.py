@@ -26,6 +26,7 @@ class Tracks:
         prompts: What was looked for, if that is known.
         source: A number that differs between trackers, whose ids may collide.
         stage_seconds: The time that each stage of this frame took.
+        thumbnail: From a stream's key frame, a small grey copy of the picture, for an `ObjectMap`.
     """
 
     detections: Detections
@@ -39,6 +40,7 @@ class Tracks:
     prompts: tuple[str, ...] = ()
     source: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)
+    thumbnail: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not len(self.measured):

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -35,6 +36,7 @@ class Eye:
     def __init__(self, remembered, scale=1.0, range_error=0.05, prompts=("chair", "person")):
         self.remembered, self.scale, self.range_error, self.prompts = remembered, scale, range_error, prompts
         self.tracker, self.seconds, self.rng = Tracker(), 0.0, np.random.default_rng(0)
+        self.thumbnail = None
 
     def detect(self, things, pose):
         centers = np.reshape([(x, y, 0.4) for _, x, y in things], (-1, 3))
@@ -45,7 +47,8 @@ class Eye:
         )
         found = found.transformed(np.linalg.inv(pose))
         boxes2d, outside = outlines(CAMERA, corners(found.centers, found.sizes, found.rotations))
-        found = replace(found, boxes2d=boxes2d)[(outside < 0.3) & (found.centers[:, 2] > 0.3)]
+        found = replace(found, boxes2d=boxes2d, tight_boxes2d=boxes2d)
+        found = found[(outside < 0.3) & (found.centers[:, 2] > 0.3)]
         along = found.centers[:, :, None] * found.centers[:, None] * self.range_error**2
         centers = found.centers * self.scale + self.rng.normal(0, 0.005, found.centers.shape)
         return replace(
@@ -59,7 +62,7 @@ class Eye:
             self.seconds += PERIOD
             tracks = self.tracker.update(self.detect(things, pose), self.seconds, believed)
             shift = np.eye(4) if jumped is None else jumped  # as a stream does when its fixed frame jumps
-            tracks = replace(tracks.transformed(shift), prompts=self.prompts)
+            tracks = replace(tracks.transformed(shift), prompts=self.prompts, thumbnail=self.thumbnail)
             ids = self.remembered.update(tracks, CAMERA, shift @ believed, **more)
         return ids
 
@@ -161,6 +164,52 @@ def test_an_object_that_was_hidden_by_something_unknown_gets_its_id_back(remembe
     eye.watch([], looking(), 5)
     assert not remembered.objects
     assert eye.watch(CHAIRS, looking()) == remembered.objects.ids == [1, 2]
+
+
+def scenery(seed):
+    return cv2.resize(np.random.default_rng(seed).integers(40, 200, (30, 40), np.uint8), (320, 240))
+
+
+def test_an_object_that_the_detector_misses_stays_while_its_place_looks_the_same(remembered, eye, tmp_path):
+    eye.thumbnail = scenery(0)
+    eye.watch(CHAIRS, looking(), 4)
+    save_map(remembered, tmp_path / "map.json")
+    for later in (eye, Eye(load_map(tmp_path / "map.json")[0])):
+        later.thumbnail = np.roll(scenery(0), 2, axis=1) // 2 + 30  # another exposure, and a pose that is off
+        later.watch([], looking(), 6)
+        assert later.remembered.objects.ids == [1, 2]
+        later.thumbnail[:, 160:] = scenery(1)[:, 160:]
+        later.watch([], looking(), 3)
+        assert later.remembered.objects.ids == [2]
+
+
+def test_a_passing_false_detection_goes_although_its_place_looks_the_same(remembered, eye):
+    eye.thumbnail = scenery(0)
+    eye.watch(CHAIRS, looking(), 1)
+    assert len(remembered.objects) == 2
+    eye.watch([], looking(), 7)
+    assert not remembered.objects
+
+
+def test_an_object_that_was_seen_through_another_goes_too_but_not_from_aside(remembered, eye):
+    front = ("person", 3, 0)
+    eye.watch([front, ("chair", 5, 0)], looking())
+    eye.watch([("person", 3, 0.4)], looking(0, 1, -11), 4, map_from_fixed=np.eye(4))
+    assert remembered.nearest([5, 0, 0], "chair")
+    eye.watch([front], looking(), 3, map_from_fixed=np.eye(4))
+    assert not remembered.nearest([5, 0, 0], "chair")
+
+
+@pytest.mark.parametrize("center, side, error", [((3.5, 0, 0), 3.0, 0.5), ((4, -2.3, 0.4), 0.8, 0.8)])
+def test_a_vague_box_of_another_size_or_at_the_border_does_not_take_an_objects_id(
+    remembered, eye, center, side, error
+):
+    eye.watch([("chair", 4, 0)], looking())
+    tracks = Tracker().update(eye.detect([("chair", 4, 0)], looking()), eye.seconds, looking())
+    vague = replace(
+        tracks.detections, centers=[center], sizes=[[side] * 3], covariances=[error**2 * np.eye(3)]
+    )
+    assert remembered.update(replace(tracks, detections=vague), CAMERA, looking()) == [2]
 
 
 def test_what_is_no_longer_looked_for_is_kept(remembered, eye):

@@ -1,0 +1,48 @@
+"""The few numbers of each object that a key frame searches, packed so that a large map stays fast."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_CENTER, _LABEL, _REACH, _DETECTABLE, _VARIANCE = slice(0, 3), 3, 4, 5, 6
+
+
+class Neighbours(NamedTuple):
+    """N objects around a camera."""
+
+    rows: np.ndarray
+    offsets: np.ndarray  # 3xN, from the camera
+    ranges: np.ndarray
+    labels: np.ndarray
+    detectable: np.ndarray  # times a focal length: the range at which it is as small as it was ever detected
+    variances: np.ndarray  # of its centre, summed over the axes; infinite if it moves
+
+
+class Index:
+    """A column for each row of the map's table. Reading the table itself would miss the cache at each row."""
+
+    def __init__(self) -> None:
+        self._columns = np.empty((7, 0))
+
+    def grow(self, count: int) -> None:
+        self._columns = np.hstack([self._columns, np.full((7, count), np.nan)])
+
+    def set(self, rows: np.ndarray, objects: np.ndarray) -> None:
+        """A free row gets NaN, which no search finds."""
+        variances = np.where(objects["speed"] > 0, np.inf, objects["covariance"].trace(0, 1, 2))
+        detectable = objects["size"].max(axis=1) / (objects["pixels"] + 1e-9)
+        columns = np.vstack([objects["center"].T, objects["label"], objects["reach"], detectable, variances])
+        self._columns[:, rows] = np.where(objects["id"] != 0, columns, np.nan)
+
+    def around(self, origin: np.ndarray, farthest: float) -> Neighbours:
+        """The objects that could be detected from a place, or be one that is seen `farthest` metres away."""
+        limits = 2 * np.maximum(self._columns[_REACH], farthest) + 2
+        rows = np.flatnonzero(np.abs(self._columns[0] - origin[0]) < limits)
+        columns = self._columns.take(rows, axis=1)
+        columns[_CENTER] -= origin[:, None]
+        ranges = np.sqrt(np.square(columns[_CENTER]).sum(axis=0))
+        near = np.flatnonzero(ranges < limits[rows])
+        columns = columns.take(near, axis=1)
+        return Neighbours(
+            rows[near], columns[_CENTER], ranges[near], *columns[[_LABEL, _DETECTABLE, _VARIANCE]]
+        )
