@@ -26,6 +26,7 @@ _PALETTE = (
 _SEED = 227  # one under which the commonest prompts of roads, rooms and warehouses do not share colours
 _GRID: Colour = (70, 74, 82)
 _CHI2_95_IN_A_PLANE = 5.991
+_FARTHEST_PIXEL, _FRACTION_BITS = 1e5, 4  # of the fixed-point coordinates that OpenCV draws
 # The places that a caption may move to, in its own widths and heights.
 _CAPTION_SHIFTS = np.array([(x, y) for x in (0, -0.5, 0.5, -1, 1) for y in range(-8, 9)])
 
@@ -57,12 +58,11 @@ def draw_overlay(
     ranges = np.linalg.norm(found.centers, axis=1)
     colours = [colour or label_colour(label) for label in found.labels]
     farthest_first = np.argsort(-ranges)
-    edges = _edge_pixels(camera, found.corners)
+    edges = _edge_lines(camera, found.corners)
     for row in farthest_first:
         x1, y1, x2, y2 = found.boxes2d[row].round().astype(int).tolist()
         cv2.rectangle(canvas, (x1, y1), (x2, y2), [channel // 2 for channel in colours[row]], 1)
-        for edge in edges[row]:
-            polyline(canvas, edge[np.isfinite(edge).all(axis=1)], colours[row], weight)
+        cv2.polylines(canvas, edges[row], False, colours[row], weight, cv2.LINE_AA, _FRACTION_BITS)
     if captions is None:
         captions = [
             f"{a} {b:.2f}, {c:.1f} m" for a, b, c in zip(found.labels, found.scores, ranges, strict=True)
@@ -126,8 +126,8 @@ def draw_both_views(rgb: np.ndarray, camera: Camera, found: Detections) -> np.nd
     return np.hstack([draw_overlay(rgb, camera, found), draw_top_down(camera, found, len(rgb))])
 
 
-def _edge_pixels(camera: Camera, corners: np.ndarray) -> np.ndarray:
-    """Nx12xKx2. Edges are sampled because a lens bends them and some pass behind the camera."""
+def _edge_lines(camera: Camera, corners: np.ndarray) -> list[list[np.ndarray]]:
+    """Each cuboid's 12 polylines. Edges are sampled: a lens bends them, and some pass behind the camera."""
     start, end = corners[:, EDGES[:, 0], None], corners[:, EDGES[:, 1], None]
     points = start + (end - start) * np.linspace(0, 1, 17)[:, None]
     pixels = camera.project(points)
@@ -135,12 +135,23 @@ def _edge_pixels(camera: Camera, corners: np.ndarray) -> np.ndarray:
         # Outside the calibrated field a lens polynomial folds back into the picture.
         cosines = (camera.rays(np.nan_to_num(pixels)) * points).sum(-1) / np.linalg.norm(points, axis=-1)
         pixels[cosines < 0.9999] = np.nan
-    return pixels
+    seen, lines = np.isfinite(pixels).all(axis=-1), _fixed_point(np.nan_to_num(pixels))
+    # A straight edge needs only its ends, and OpenCV's time goes mostly into the joints.
+    straight = (np.abs(pixels) < _FARTHEST_PIXEL).all(axis=(1, 2, 3)) & (camera.distortion is None)
+    return [
+        list(np.ascontiguousarray(own[:, [0, -1]]))
+        if is_straight
+        else [line[kept] for line, kept in zip(own, mask, strict=True)]
+        for own, mask, is_straight in zip(lines, seen, straight, strict=True)
+    ]
+
+
+def _fixed_point(pixels: np.ndarray) -> np.ndarray:
+    return (np.clip(pixels, -_FARTHEST_PIXEL, _FARTHEST_PIXEL) * 2**_FRACTION_BITS).astype(np.int32)
 
 
 def polyline(canvas: np.ndarray, points: np.ndarray, colour: Sequence[int], weight: int = 1) -> None:
-    sixteenths = (np.clip(points, -1e5, 1e5) * 16).astype(np.int32)
-    cv2.polylines(canvas, [sixteenths], False, colour, weight, cv2.LINE_AA, 4)
+    cv2.polylines(canvas, [_fixed_point(points)], False, colour, weight, cv2.LINE_AA, _FRACTION_BITS)
 
 
 @lru_cache
@@ -170,9 +181,8 @@ class Captions:
         pixels = _tag(text, colour, size)[: self._canvas.shape[0], : self._canvas.shape[1]]
         extent, limits = np.array(pixels.shape[1::-1]), np.array(self._canvas.shape[1::-1])
         wanted = np.clip(bottom_left - (0, extent[1]), 0, limits - extent).astype(int)
-        corners = (wanted + _CAPTION_SHIFTS * (extent + 1)).clip(0, limits - extent).astype(int)[:, None]
-        covers = ((corners < self.taken[:, 2:]) & (corners + extent > self.taken[:, :2])).all(axis=2)
-        if not len(free := corners[~covers.any(axis=1), 0]):
+        corners = (wanted + _CAPTION_SHIFTS * (extent + 1)).clip(0, limits - extent).astype(int)
+        if not len(free := corners[self._is_free(corners, extent)]):
             return
         corner = free[np.linalg.norm(free - wanted, axis=1).argmin()]
         if (corner != wanted).any():
@@ -180,11 +190,15 @@ class Captions:
         self._canvas[corner[1] : corner[1] + extent[1], corner[0] : corner[0] + extent[0]] = pixels
         self.taken = np.vstack([self.taken, [*corner, *corner + extent]])
 
+    def _is_free(self, corners: np.ndarray, extent: np.ndarray | int) -> np.ndarray:
+        """Whether a rectangle of this extent, at each of Nx2 top left corners, covers no caption."""
+        (x1, y1), (x2, y2) = corners.T[..., None], (corners + extent).T[..., None]
+        left, top, right, bottom = self.taken.T
+        return ~((x1 < right) & (x2 > left) & (y1 < bottom) & (y2 > top)).any(axis=1)
+
     def _lead(self, start: np.ndarray, end: np.ndarray, colour: Colour) -> None:
         """A line that passes behind the captions so far."""
         points = np.linspace(start, end, int(np.abs(end - start).max().clip(1, 2000)) + 1).round().astype(int)
-        covered = (points[:, None] >= self.taken[:, :2]) & (points[:, None] < self.taken[:, 2:])
-        hidden = np.any(np.all(covered, axis=2), axis=1)
         inside = ((points >= 0) & (points < self._canvas.shape[1::-1])).all(axis=1)
-        x, y = points[inside & ~hidden].T
+        x, y = points[inside & self._is_free(points, 1)].T
         self._canvas[y, x] = colour
