@@ -20,6 +20,7 @@ def made_up_camera(rgb):
     return Camera([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]], width, height)
 
 
+@pytest.mark.usefixtures("replaying")
 def test_the_motorcycle_is_where_stereo_puts_it(detector):
     from skimage.data import stereo_motorcycle
 
@@ -47,6 +48,7 @@ def test_boxes_are_in_source_pixels_on_wide_and_tall_frames(detector, canvas):
 
 
 @pytest.mark.parametrize(("turns", "roll"), [(1, 90), (2, 180), (3, -90)])
+@pytest.mark.usefixtures("replaying")
 def test_a_camera_on_its_side_or_upside_down_sees_the_same_world(detector, turns, roll):
     detector.prompts = ["motorcycle"]
     level = detector(RGB, made_up_camera(RGB).mounted(None, 0, 0))[0]
@@ -62,6 +64,7 @@ def test_a_camera_on_its_side_or_upside_down_sees_the_same_world(detector, turns
     assert ahead == pytest.approx(level_ahead, rel=0.06) and across == pytest.approx(level_across, abs=0.04)
 
 
+@pytest.mark.usefixtures("replaying")
 def test_the_prior_lifter_keeps_the_detectors_own_boxes_and_lift_sets_them_aside(detector):
     (found,) = Detector(["motorcycle"], lifter="prior", max_detections=1)(RGB, CAMERA).boxes2d
     assert box_iou(found[None], MOTORCYCLE)[0, 0] > 0.85
@@ -89,6 +92,7 @@ def test_roadside_mode_needs_the_pitch_and_stands_boxes_on_the_road(detector):
     assert (corners @ camera.up).min() == pytest.approx(-1.1)
 
 
+@pytest.mark.usefixtures("replaying")
 def test_a_higher_threshold_keeps_every_box_that_scored_over_it(detector):
     detector.configure(prompts=["motorcycle", "cardboard box", "bench", "wheel"])
     scores = detector(RGB, CAMERA).scores
@@ -98,6 +102,7 @@ def test_a_higher_threshold_keeps_every_box_that_scored_over_it(detector):
         assert detector(RGB, CAMERA).scores == pytest.approx(scores[:count])
 
 
+@pytest.mark.usefixtures("replaying")
 def test_finding_in_2d_and_then_lifting_gives_the_same_cuboids(detector):
     detector.prompts = ["motorcycle", "cardboard box"]
     found, flat = detector(RGB, CAMERA), detector.detect2d(RGB, CAMERA)
@@ -117,6 +122,7 @@ def test_threads_that_share_a_detector_get_their_own_results(detector):
             assert len(alone) and together == pytest.approx(alone)
 
 
+@pytest.mark.usefixtures("replaying")
 def test_a_plural_finds_what_the_singular_does(detector):
     one, many = (detector(RGB, CAMERA, prompts=name) for name in ("cardboard box", "Cardboard boxes"))
     assert many.centers == pytest.approx(one.centers) and set(many.labels) == {"Cardboard boxes"}
@@ -136,6 +142,7 @@ def test_no_two_boxes_of_one_label_are_the_same_and_rotations_are_exact(detector
     assert np.allclose(found.rotations @ found.rotations.transpose(0, 2, 1), np.eye(3), atol=1e-9)
 
 
+@pytest.mark.usefixtures("replaying")
 def test_the_demo_has_one_motorcycle_and_no_rider(detector):
     assert detector(RGB, CAMERA, prompts=samples.DEMO_PROMPTS).labels.count("motorcycle") == 1
     assert not len(detector(RGB, CAMERA, prompts=["cyclist", "motorcyclist"]))
@@ -178,6 +185,7 @@ def test_the_end_of_a_long_prompt_counts(detector):
     assert chair @ piano < 0.99
 
 
+@pytest.mark.usefixtures("replaying")
 def test_thresholds_by_prompt_and_range_limits(detector):
     detector.configure(prompts=["motorcycle", "cardboard box"], prompt_thresholds={"Cardboard Box": 1.0})
     assert set(detector(RGB, CAMERA).labels) == {"motorcycle"}

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 from ovmono3d_core import samples
-from ovmono3d_core.cli import demo, detect
 from ovmono3d_core.cli.intrinsics import centered_camera
 from ovmono3d_core.cli.main import main
 from ovmono3d_core.io.frames import open_clip
@@ -21,15 +20,9 @@ FIND = ["--prompts", "motorcycle", "--intrinsics", "994.978,994.978,311.193,254.
 
 
 @pytest.fixture
-def run(detector, monkeypatch, tmp_path):
+def run(commands_share_detector, monkeypatch, tmp_path):
     """The command, in an empty folder, on the detector that is already loaded."""
 
-    def loaded(**settings):
-        detector.configure(**settings)
-        return detector
-
-    monkeypatch.setattr(detect, "Detector", loaded)
-    monkeypatch.setattr(demo, "Detector", loaded)
     monkeypatch.chdir(tmp_path)
     return lambda *words: main([str(word) for word in words])
 

@@ -55,7 +55,7 @@ signal.raise_signal(signal.SIGINT)
         ([np.nan, 1, 1, 1, 1, 1], 0, "not finite"),
     ],
 )
-def test_the_check_catches_a_faulty_engine(detector, factors, offsets, cause):
+def test_the_check_catches_a_faulty_engine(detector, replaying, factors, offsets, cause):
     network = detector.models.detector2d.network
 
     def spoiled(*inputs):
@@ -64,7 +64,7 @@ def test_the_check_catches_a_faulty_engine(detector, factors, offsets, cause):
     assert cause in check.disagreement(spoiled, network.folder.with_name("graphs"), network.gpu)
 
 
-def test_scores_are_not_biased(detector):
+def test_scores_are_not_biased(detector, replaying):
     """On a processor with BF16, a class head in it made them 8% low."""
     network = detector.models.detector2d.network
     examples = np.load(network.folder.with_name("graphs") / "examples.npz")

@@ -101,16 +101,9 @@ def recording(tmp_path):
 
 
 @pytest.fixture
-def motorcycle(recording, detector, monkeypatch):
-    """A drive that sees the demo picture, and a command line that shares the tests' loaded detector."""
+def motorcycle(recording, commands_share_detector):
+    """A drive that sees the demo picture."""
 
-    def shared(**settings):
-        detector.configure(**settings)
-        return detector
-
-    for command in ("bag_detect", "bag_label", "detect", "eval"):
-        monkeypatch.setattr(f"ovmono3d_core.cli.{command}.Detector", shared)
-    monkeypatch.setattr(detector, "close", lambda: None)
     recording.rgb, recording.camera = demo_frame()
     recording.drive(0).odometry(100.27, 0.27)
     for stamp in (100, 100.1):

@@ -19,7 +19,7 @@ FIGURES = "ap3d", "ap2d", "ar3d", "found", "center_error", "false_per_frame", "i
 
 
 @pytest.fixture
-def evaluate(tmp_path):
+def evaluate(tmp_path, replaying):
     def report(*words, status=0):
         output = tmp_path / "report.json"
         output.unlink(missing_ok=True)
@@ -161,7 +161,7 @@ def test_the_real_detector_under_both_protocols(cat, evaluate, tmp_path, detecto
     assert asked == [{"cat"}, {"car", "cat"}]
 
 
-def test_lifting_given_boxes(cat, evaluate, tmp_path):
+def test_lifting_given_boxes(cat, evaluate, commands_share_detector, tmp_path):
     true_boxes = evaluate(cat, "--boxes", "truth", "--camera-height", "0.4")
     assert (true_boxes["ap2d"], true_boxes["protocol"]) == (100, "given 2D boxes")
     assert true_boxes["source"]["cues"] == ["ground", "up"]
@@ -171,7 +171,7 @@ def test_lifting_given_boxes(cat, evaluate, tmp_path):
     assert evaluate(cat, "--boxes", tmp_path / "boxes.json")["counts"] == {"cat": 1}
 
 
-def test_a_bag_with_no_truth_gets_counts_and_timing(cat, evaluate, tmp_path, capsys):
+def test_a_bag_with_no_truth_gets_counts_and_timing(cat, evaluate, commands_share_detector, tmp_path, capsys):
     assert main(["bag", "convert", str(cat), "-o", str(tmp_path / "labelled")]) == 0
     with Reader(tmp_path / "labelled") as reader, Writer(tmp_path / "bag", version=9) as writer:
         for connection, stamp, data in reader.messages():
