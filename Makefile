@@ -7,21 +7,30 @@ override VENV := $(abspath $(VENV))
 export VENV
 IN_ENV := source scripts/env.sh &&
 INSTALLED := $(VENV)/.installed-$(or $(ROS_DISTRO),wheels)
+# A distribution's pytest plugins are written for its own, older pytest.
+PYTEST := env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest
+ROS_TESTS := test/ros test/io/bags/test_same_as_node.py
 
-.PHONY: demo test accuracy lint docs build setup clean
+.PHONY: demo test test-ros test-core accuracy lint docs build setup clean
 
 demo: build
 	$(IN_ENV) python -m ovmono3d_ros.demo out/demo.jpg
 
-# A distribution's pytest plugins are written for its own, older pytest.
 test: build
-	$(IN_ENV) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest $(ARGS)
+	$(IN_ENV) $(PYTEST) $(ARGS)
+
+# For `make --jobs`. The node's tests have deadlines, so NICE can put the other checks behind them.
+test-ros: build
+	$(IN_ENV) $(PYTEST) $(ROS_TESTS) $(ARGS)
+
+test-core: build
+	$(IN_ENV) $(NICE) $(PYTEST) $(ROS_TESTS:%=--ignore=%) $(ARGS)
 
 accuracy: setup
-	$(IN_ENV) python benchmarks/accuracy_check.py "$(DATA)" $(ARGS)
+	$(IN_ENV) $(NICE) python benchmarks/accuracy_check.py "$(DATA)" $(ARGS)
 
 lint: setup
-	$(IN_ENV) ruff check . && ruff format --check . && mypy && lint-imports
+	$(IN_ENV) ruff check . && ruff format --check . && $(NICE) mypy && lint-imports
 
 docs: setup
 	$(IN_ENV) python -m ovmono3d_ros.reference > docs/parameters.md
