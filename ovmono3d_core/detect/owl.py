@@ -73,15 +73,14 @@ def _candidates(table: np.ndarray) -> Candidates:
 
 
 def pixel_inputs(rgb: np.ndarray, views: Sequence[View], gpu: bool) -> list[Arrays]:
-    """For each run of views of one size: their pixels, or the frame and how a GPU cuts them from it."""
-    runs = [tuple(run) for _, run in groupby(views, key=lambda view: view[4:])]
+    """Each view's pixels or, for each run of views of one size, the frame and how a GPU cuts them."""
     if not gpu:
-        return [{"views": np.stack([view.pixels(rgb) for view in run])} for run in runs]
+        return [{"views": view.pixels(rgb)[None]} for view in views]
     if max(rgb.shape) > MAX_FRAME_SIDE or any(2 ** len(view.resizes()) > TAPS for view in views):
         # Each view is cut on the CPU, and is a frame of its own.
         return [{"frame": view.pixels(rgb), **taps((View(0, 0, *view[4:], *view[4:]),))} for view in views]
     frame = np.ascontiguousarray(rgb)
-    return [{"frame": frame, **taps(run)} for run in runs]
+    return [{"frame": frame, **taps(tuple(run))} for _, run in groupby(views, key=lambda view: view[4:])]
 
 
 @lru_cache(maxsize=64)

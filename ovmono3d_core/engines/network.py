@@ -4,6 +4,7 @@ import logging
 import shutil
 import threading
 from collections.abc import Sequence
+from operator import le
 from pathlib import Path
 
 import numpy as np
@@ -60,16 +61,14 @@ class Network:
         with self._lock, usage.inside(self.folder):
             results = iter(self._engine([batch for own in batches for batch in own], names))
         return [
-            [np.concatenate(parts)[:count] for parts in zip(*[next(results) for _ in own], strict=True)]
+            [_joined(parts)[:count] for parts in zip(*[next(results) for _ in own], strict=True)]
             for count, own in zip(counts, batches, strict=True)
         ]
 
     def _checked(self, name: str, values: np.ndarray) -> np.ndarray:
         least, *_, most = self.signature.shapes[name]
         shape = values.shape[name not in self.signature.shared :]
-        if len(shape) != len(least) or not all(
-            a <= n <= b for a, n, b in zip(least, shape, most, strict=True)
-        ):
+        if not (len(shape) == len(least) and all(map(le, least, shape)) and all(map(le, shape, most))):
             raise EngineError(f"{self.folder.parent.name} takes {name} from {least} to {most}, not {shape}")
         return np.ascontiguousarray(values, self.signature.dtypes[name])
 
@@ -81,6 +80,10 @@ class Network:
             padded = min(size for size in sizes if size > rest)
             batches[-1] = count - rest + np.arange(padded).clip(max=rest - 1)
         return batches
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def open_network(spec: NetworkSpec, settings: DetectorSettings, backend: str = "") -> Network:

@@ -13,17 +13,22 @@ def box_areas(boxes: np.ndarray) -> np.ndarray:
 
 def box_intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The area shared by each pair: ...xAxB."""
-    a, b = a.swapaxes(-1, -2)[..., None], b.swapaxes(-1, -2).copy()[..., None, :]
-    sides = np.minimum(a[..., 2:, :, :], b[..., 2:, :, :])
-    sides -= np.maximum(a[..., :2, :, :], b[..., :2, :, :])
-    np.maximum(sides, 0, out=sides)
-    return sides[..., 0, :, :] * sides[..., 1, :, :]
+    # Small, contiguous and reused arrays make this several times as fast.
+    a, b = a[..., None, :], b.swapaxes(-1, -2).copy()[..., None, :]
+    widths, heights = (np.minimum(a[..., end], b[..., end, :, :]) for end in (2, 3))
+    for start, lengths in enumerate((widths, heights)):
+        lengths -= np.maximum(a[..., start], b[..., start, :, :])
+        np.maximum(lengths, np.zeros(lengths.shape[-1], lengths.dtype), out=lengths)
+    widths *= heights
+    return widths
 
 
 def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Intersection over union of each pair: ...xAxB. An empty box overlaps nothing."""
     shared = box_intersections(a, b)
-    return shared / (np.maximum(box_areas(a), 1e-12)[..., :, None] + box_areas(b)[..., None, :] - shared)
+    unions = np.maximum(box_areas(a), 1e-12)[..., :, None] + box_areas(b)[..., None, :]
+    unions -= shared
+    return np.divide(shared, unions, out=unions)
 
 
 def nms(
@@ -47,7 +52,7 @@ def nms(
     """
 
     def suppresses(better: np.ndarray, worse: np.ndarray) -> np.ndarray:
-        overlaps = box_iou(boxes[better], boxes[worse])
+        overlaps = box_iou(boxes.take(better, axis=0), boxes.take(worse, axis=0))
         same = labels[better, None] == labels[worse]
         return (same & (overlaps > same_label_iou)) | (~same & (overlaps > any_label_iou))
 

@@ -90,8 +90,10 @@ class Windows(NamedTuple):
         for crop, points, (left, top, right, bottom, level) in zip(
             crops, columns, regions.tolist(), strict=True
         ):
-            source = pyramid[level][top:bottom, left:right]
-            cv2.remap(source, *(points @ weights), cv2.INTER_LINEAR, crop, borderValue=OUTSIDE)
+            # OpenCV remaps four channels in half the time of three.
+            source = cv2.cvtColor(pyramid[level][top:bottom, left:right], cv2.COLOR_RGB2RGBA)
+            remapped = cv2.remap(source, *(points @ weights), cv2.INTER_LINEAR, borderValue=OUTSIDE)
+            cv2.cvtColor(remapped, cv2.COLOR_RGBA2RGB, crop)
         return crops
 
     def geometry(self, camera: Camera) -> np.ndarray:

@@ -97,7 +97,8 @@ def run_within_range(evaluators, pixels, queries):
     feeds = {"frame": pixels, "queries": queries, **owl.taps((View(0, 0, width, height, width, height),))}
     tensors = evaluators["image"].run(None, feeds, intermediate=True)
     halves = [value for value in tensors.values() if getattr(value, "dtype", None) == np.float16]
-    largest = np.max([np.abs(value.astype(np.float32)).max() for value in halves])
+    # Without its sign, a float's bits order as its size does, with NaN last.
+    largest = max((value.view(np.uint16) & 0x7FFF).max() for value in halves).view(np.float16)
     print(f"largest activation {largest}")
     assert len(halves) > 500 and largest < np.finfo(np.float16).max / 10
     return tensors["found"][0]
