@@ -1,4 +1,4 @@
-"""Time and peak memory over the range of inputs, through the API and the command line.
+"""Time and peak memory over the range of inputs, through the API.
 
 Each row is a process of its own, and differs in one way from 640x480 with 5 prompts and 10 objects.
 
@@ -7,9 +7,7 @@ Each row is a process of its own, and differs in one way from 640x480 with 5 pro
 
 import argparse
 import json
-import tempfile
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -29,11 +27,9 @@ class Case(NamedTuple):
     height: int = 480
     prompts: int = 5
     objects: int = 10
-    files: str = ""  # the suffix of the pictures that the command line is given; empty for the API
 
     def __str__(self) -> str:
-        through = f"command line, {self.files}" if self.files else "API"
-        return f"{through}: {self.width}x{self.height}, {self.prompts} prompts, {self.objects} objects"
+        return f"{self.width}x{self.height}, {self.prompts} prompts, {self.objects} objects"
 
     def pictures(self) -> list[np.ndarray]:
         return [cv2.resize(read_rgb(path), self[:2]) for path in sorted(samples.FOLDER.glob("*.jpg"))]
@@ -53,9 +49,6 @@ CASES = [
     *(Case(*size) for size in [(320, 240), (480, 640), (1280, 720), (1242, 375), (3840, 2160)]),
     *(Case(prompts=count) for count in (1, 1000)),
     *(Case(objects=count) for count in (0, 200)),
-    Case(files="jpg"),
-    Case(files="png"),
-    Case(3840, 2160, files="jpg"),
 ]
 
 
@@ -80,27 +73,12 @@ def api_row(case: Case, seconds: float, options: list[str]) -> list:
     printed, _, megabytes = run(__file__, "--case", CASES.index(case), "--seconds", seconds, *options)
     times = json.loads(printed)
     milliseconds = 1000 * np.percentile(times["frames"], [50, 99])
-    return [case, len(times["frames"]), *milliseconds, 1000 * np.median(times["prompts"]), None, megabytes]
-
-
-def command_row(case: Case, options: list[str]) -> list:
-    """The command shows no frame's own time, so this is the mean that each further file adds."""
-    chosen = case.settings()
-    options = [*options, "--fov-deg=60", "--prompts", ",".join(chosen.pop("prompts")), "--overwrite"]
-    options += [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
-    pictures = case.pictures() * 3 if case.width < 1000 else case.pictures()[:4]
-    with tempfile.TemporaryDirectory() as folder:
-        for number, rgb in enumerate(pictures):
-            cv2.imwrite(f"{folder}/{number}.{case.files}", rgb[..., ::-1])
-        command = *COMMAND, "detect", "--json", Path(folder, "found.json"), *options
-        _, one, _ = run(*command, f"{folder}/0.{case.files}")
-        _, whole, megabytes = run(*command, folder)
-    return [case, len(pictures), 1000 * (whole - one) / (len(pictures) - 1), None, None, one, megabytes]
+    return [case, len(times["frames"]), *milliseconds, 1000 * np.median(times["prompts"]), megabytes]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
-    parser.add_argument("--seconds", type=float, default=3, help="of frames, for each row of the API")
+    parser.add_argument("--seconds", type=float, default=3, help="of frames, for each row")
     parser.add_argument("--only", default="", help="run only the rows whose name has this in it")
     parser.add_argument("--case", type=int, help=argparse.SUPPRESS)
     _, options = parser.parse_known_args()
@@ -110,13 +88,9 @@ def main() -> None:
         settings = dict(read_settings(arguments, DetectorSettings))
         return through_the_api(CASES[arguments.case], arguments.seconds, settings)
 
-    rows = [
-        command_row(case, options) if case.files else api_row(case, arguments.seconds, options)
-        for case in CASES
-        if arguments.only in str(case)
-    ]
-    headers = "", "Frames", "Median ms", "p99 ms", "New prompt, ms", "One file, s", "Peak MB"
-    print(tabulate(rows, headers, "github", floatfmt=".1f", missingval="-"))
+    rows = [api_row(case, arguments.seconds, options) for case in CASES if arguments.only in str(case)]
+    headers = "", "Frames", "Median ms", "p99 ms", "New prompt, ms", "Peak MB"
+    print(tabulate(rows, headers, "github", floatfmt=".1f"))
     helps = [run(*COMMAND, "--help")[1] for _ in range(5)]
     print(f"ovmono3d --help: {np.median(helps):.2f} s")
 
