@@ -5,6 +5,7 @@ VENV ?= .venv
 DATA ?= ../shared/data
 override VENV := $(abspath $(VENV))
 export VENV
+unexport MAKEFLAGS  # or colcon would compile with as many jobs as this make has
 IN_ENV := source scripts/env.sh &&
 INSTALLED := $(VENV)/.installed-$(or $(ROS_DISTRO),wheels)
 # A distribution's pytest plugins are written for its own, older pytest.
