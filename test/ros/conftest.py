@@ -195,8 +195,9 @@ def listen(rig):
 
     def record(kind, name):
         messages = rig.client.record(kind, f"ovmono3d/{name}")
-        rig.send_until(lambda _: messages, period=0.5)
-        rig.answer()
+        rig.client.pause(0.1)  # which usually spares a second frame
+        stamps = rig.send_until(lambda _: messages, period=1.0)
+        rig.client.until(lambda: rig.answer_to(stamps[-1:]))
         rig.client.pause(0.1)
         return messages
 

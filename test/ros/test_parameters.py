@@ -46,9 +46,8 @@ def test_every_parameter_is_described_with_its_range(rig):
             assert descriptor.integer_range or descriptor.floating_point_range
 
 
-@pytest.mark.parametrize(
-    ("change", "reason"),
-    [
+def test_a_bad_value_is_refused_with_the_reason_and_the_old_prompts_stay(rig):
+    for change, reason in [
         ({"prompts": ["cardboard box", " "]}, "prompts.1"),
         ({"prompts": ["x" * 201]}, "at most 200 characters"),
         ({"prompts": [f"thing {number}" for number in range(5001)]}, "at most 5000"),
@@ -59,13 +58,11 @@ def test_every_parameter_is_described_with_its_range(rig):
         ({"prompts": ["cardboard box"], "calibration_file": "/no/such.yaml"}, "No such file"),
         ({"sizes": ["cardboard box"]}, "expected PROMPT=VALUE"),
         ({"backend": "openvino"}, "read-only"),
-    ],
-)
-def test_a_bad_value_is_refused_with_the_reason_and_the_old_prompts_stay(rig, change, reason):
-    result = rig.client.set(**change)
-    assert not result.successful and reason in result.reason
-    (value,) = rig.client.call(GetParameters, "get_parameters", names=["prompts"]).values
-    assert value.string_array_value == ["motorcycle"]
+    ]:
+        result = rig.client.set(**change)
+        assert not result.successful and reason in result.reason
+        (value,) = rig.client.call(GetParameters, "get_parameters", names=["prompts"]).values
+        assert value.string_array_value == ["motorcycle"], reason
     assert rig.labels() == {"motorcycle"}
 
 

@@ -66,6 +66,7 @@ class Robot:
         self.playing, self._noise = set(NAMES), itertools.cycle(range(11))
         client.node.create_timer(0.15, self._show)
         client.until(lambda: self.maps and self.maps[-1].detections, BUILD_SECONDS)
+        assert client.set(key_frame_interval=4.0).successful  # or the networks would starve the tests
 
     def _show(self):
         rgb = RGB.copy()

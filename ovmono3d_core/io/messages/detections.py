@@ -20,7 +20,7 @@ def detections_message(make: Make, header: Any, found: Detections, ids: Ids = No
     detections = []
     for row, pose in enumerate(pose_messages(make, found)):
         belief = make("geometry_msgs/msg/PoseWithCovariance", pose=pose, covariance=covariances[row].ravel())
-        size = vector_message(make, found.sizes[row])
+        size = vector_message(make, found.sizes[row].tolist())
         detections.append(
             make(
                 "vision_msgs/msg/Detection3D",
@@ -74,7 +74,7 @@ def tracks_message(
             label=found.labels[row],
             score=float(found.scores[row]),
             pose=pose,
-            size=vector_message(make, found.sizes[row]),
+            size=vector_message(make, found.sizes[row].tolist()),
             velocity=vector_message(make, velocities[row]),
             position_covariance=found.covariances[row].flatten(),
             velocity_covariance=velocity_covariances[row].flatten(),

@@ -1,10 +1,11 @@
 """Stamps, points, poses and transforms."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
@@ -20,10 +21,23 @@ def xyz(vector: Any) -> tuple[float, float, float]:
 
 
 def rotation_matrix(quaternion: Any) -> np.ndarray:
-    values = np.array([*xyz(quaternion), quaternion.w])
-    if not (np.isfinite(values).all() and np.linalg.norm(values) > 1e-6):
-        raise InputError(f"the quaternion {values.tolist()} is not a rotation")
-    return Rotation.from_quat(values).as_matrix()
+    values = [*xyz(quaternion), quaternion.w]
+    if not 1e-6 < (norm := math.hypot(*values)) < math.inf:
+        raise InputError(f"the quaternion {list(map(float, values))} is not a rotation")
+    x, y, z, w = (value / norm for value in values)
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + 2 * (w * cross + cross @ cross)
+
+
+def quaternions(rotations: np.ndarray) -> np.ndarray:
+    """Nx4 x y z w of Nx3x3 rotations. SciPy's checks would cost more than the rest of a small message."""
+    trace, turned = rotations.trace(0, 1, 2), rotations.swapaxes(1, 2)
+    products = np.empty((len(rotations), 4, 4))  # four times those of each two components
+    products[:, :3, :3] = rotations + turned + (1 - trace)[:, None, None] * np.eye(3)
+    products[:, 3, :3] = products[:, :3, 3] = (rotations - turned)[:, [2, 0, 1], [1, 2, 0]]
+    products[:, 3, 3] = 1 + trace
+    rows = products[np.arange(len(rotations)), products.diagonal(0, 1, 2).argmax(axis=1)]
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def transform_matrix(transform: Any) -> np.ndarray:
@@ -35,8 +49,8 @@ def transform_matrix(transform: Any) -> np.ndarray:
 
 def extrapolate(before: np.ndarray, last: np.ndarray, steps: float) -> np.ndarray:
     """The 4x4 pose after the motion from `before` to `last` has gone on for `steps` times as long again."""
-    pose, turn = np.eye(4), Rotation.from_matrix(last[:3, :3] @ before[:3, :3].T).as_rotvec()
-    pose[:3, :3] = Rotation.from_rotvec(steps * turn).as_matrix() @ last[:3, :3]
+    pose, turn = np.eye(4), cv2.Rodrigues(last[:3, :3] @ before[:3, :3].T)[0]
+    pose[:3, :3] = cv2.Rodrigues(steps * turn)[0] @ last[:3, :3]
     pose[:3, 3] = last[:3, 3] + steps * (last[:3, 3] - before[:3, 3])
     return pose
 
@@ -58,9 +72,7 @@ def pose_message(make: Make, position: Iterable[float], quaternion: Iterable[flo
 
 def transform_message(make: Make, header: Any, child: str, parent_from_child: np.ndarray) -> Any:
     """A TransformStamped of a 4x4 pose. The header names the parent."""
-    turn = pose_message(
-        make, (0, 0, 0), Rotation.from_matrix(parent_from_child[:3, :3]).as_quat()
-    ).orientation
+    turn = pose_message(make, (0, 0, 0), quaternions(parent_from_child[None, :3, :3])[0]).orientation
     shift = vector_message(make, parent_from_child[:3, 3])
     transform = make("geometry_msgs/msg/Transform", translation=shift, rotation=turn)
     return make(
@@ -69,5 +81,5 @@ def transform_message(make: Make, header: Any, child: str, parent_from_child: np
 
 
 def pose_messages(make: Make, found: Detections) -> list[Any]:
-    quaternions = Rotation.from_matrix(found.rotations).as_quat().tolist() if len(found) else []
-    return [pose_message(make, *pose) for pose in zip(found.centers.tolist(), quaternions, strict=True)]
+    poses = zip(found.centers.tolist(), quaternions(found.rotations).tolist(), strict=True)
+    return [pose_message(make, *pose) for pose in poses]

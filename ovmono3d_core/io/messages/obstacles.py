@@ -12,23 +12,33 @@ from ovmono3d_core.io.messages.types import Make
 POINT_BUDGET = 100_000
 _FLOAT32 = 7
 _RING_RADIUS, _RING_POINTS = 20.0, 4096  # enough rays to cross every 2.5 cm cell within 6 m
+_ACROSS, _ALONG, _NORMALS = ([(face // 2 + turn) % 3 for face in range(6)] for turn in range(3))
+_ENDS = np.array([0, 1] * 3)[:, None]
 
 
 def surface_points(found: Detections, spacing: float) -> np.ndarray:
     """Nx3, at most `spacing` apart, unless that would take over about `POINT_BUDGET` points."""
     area = 2 * (found.sizes * np.roll(found.sizes, 1, axis=1)).sum()
     spacing = max(spacing, np.sqrt(area / POINT_BUDGET), 4 * found.sizes.sum() / POINT_BUDGET)
-    faces = [np.empty((0, 3))]
-    for center, size, rotation in zip(found.centers, found.sizes, found.rotations, strict=True):
-        # Offsets from the centre along each of the box's axes; a face is the sum of two and an end.
-        x, y, z = (
-            np.outer(np.linspace(-side / 2, side / 2, int(np.ceil(side / spacing)) + 1), axis)
-            for side, axis in zip(size, rotation.T, strict=True)
-        )
-        for across, along, normal in ((x, y, z), (y, z, x), (z, x, y)):
-            grid = (across[:, None] + along).reshape(-1, 3)
-            faces += [grid + (center + normal[0]), grid + (center + normal[-1])]
-    return np.concatenate(faces)
+    # Six faces of each box: a corner, two edges from it, and how many points lie along each.
+    edges = (found.rotations * found.sizes[:, None]).swapaxes(1, 2)
+    counts = np.maximum(np.ceil(found.sizes / spacing).astype(int), 1) + 1
+    first = (found.centers - edges.sum(axis=1) / 2)[:, None]
+    starts = (first + edges[:, _NORMALS] * _ENDS).reshape(-1, 3)
+    steps = edges / (counts - 1)[..., None]
+    # Each face is lines of points.
+    lines, faces = _numbered(counts[:, _ACROSS].ravel())
+    starts = starts[faces] + lines[:, None] * steps[:, _ACROSS].reshape(-1, 3)[faces]
+    places, lines = _numbered(counts[:, _ALONG].ravel()[faces])
+    return starts.take(lines, axis=0) + places[:, None] * steps[:, _ALONG].reshape(-1, 3)[faces].take(
+        lines, axis=0
+    )
+
+
+def _numbered(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For groups of these sizes, end to end: each member's place in its group, and that group."""
+    groups = np.repeat(np.arange(len(counts)), counts)
+    return np.arange(len(groups)) - (counts.cumsum() - counts)[groups], groups
 
 
 def obstacles_message(make: Make, header: Any, found: Detections, spacing: float = 0.05) -> Any:
