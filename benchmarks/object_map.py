@@ -27,7 +27,7 @@ from ovmono3d_core.object_map import ObjectMap
 from ovmono3d_core.tracking import Tracks
 
 Step = tuple[Tracks, Camera, np.ndarray]  # the arguments of `ObjectMap.update`
-ROOM_RATE, ROOMS = 6, 8
+ROOM_RATE, ROOMS = 6, 16
 MOVABLE = ("chair", "trash can", "box", "night stand", "dresser", "potted plant")
 
 

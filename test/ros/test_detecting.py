@@ -112,6 +112,7 @@ def test_encodings_change_while_running(rig, detector):
 
 
 def test_only_the_newest_frame_is_processed_and_stats_add_up(rig, listen):
+    rig.set(input_timeout=60)  # a slow frame must not pass for a silent camera
     stats = listen(Stats, "stats")
     idle = rig.answer(period=60).header.stamp  # no frame that was sent again is still waiting
     before = rig.client.until(lambda: stats[-1].header.stamp == idle and stats[-1])

@@ -96,7 +96,7 @@ def test_traffic_lands_on_the_sites_road_until_the_pole_moves(rig, send_boxes, d
 
     warning = "do not stand on the configured ground"
     assert not rig.has_said(warning)
-    rig.client.until(lambda: traffic(18) and rig.has_said(warning))
+    assert any(traffic(18) and rig.has_said(warning) for _ in range(300))
     rig.client.until(lambda: any(warning in s.message and s.level == s.WARN for s in rig.statuses))
     assert rig.log.count(warning) == 1
 
