@@ -22,7 +22,6 @@ import av
 import cv2
 import numpy as np
 from processes import run
-from tabulate import tabulate
 
 from ovmono3d_core import Detector
 from ovmono3d_core.cli.intrinsics import centered_camera
@@ -184,7 +183,6 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.case is not None:
         return measure(CASES[arguments.case], write_input(CASES[arguments.case], arguments.inputs))
-    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.inputs or Path(scratch)).mkdir(exist_ok=True)
         for number, case in enumerate(CASES):
@@ -192,8 +190,8 @@ def main() -> None:
                 with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
                     pool.submit(write_input, case, folder).result()
                 seconds, _, megabytes = run(__file__, "--case", number, "--inputs", folder)
-                rows.append([case, 1000 * float(seconds) / case.frames, round(megabytes)])
-    print(tabulate(rows, ("", "CPU ms a frame", "Peak MB"), "github", floatfmt=".1f"))
+                each = 1000 * float(seconds) / case.frames
+                print(f"{case!s:<62}{each:6.1f} ms of CPU a frame, {megabytes:5.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
