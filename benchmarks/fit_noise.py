@@ -7,8 +7,9 @@ with the ground as given and with it withheld. The table shows each camera under
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -24,15 +25,22 @@ from ovmono3d_core.lift.fusion.guesses import fuse, placed_together, widened
 from ovmono3d_core.lift.fusion.noise import FILE, NoiseModel
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 
-# The first three need the solver to be run. The others only widen its result.
-SOLVED = list(product((1.2, 1.7, 2.4), (1.5, 2.2, 3.3), (1.4, 2.0, 3.0)))
+# These need the solver to be run, and are fitted one at a time. The other two only widen its result.
+SOLVED = {
+    "scene": (1.0, 1.4, 2.0, 2.8, 4.0),
+    "scene_scale": (1.0, 1.4, 2.0, 2.8, 4.0),
+    "network_scale": (1.0, 1.5, 2.2, 3.3, 5.0),
+    "network_shape": (0.85, 1.2, 1.7, 2.4, 3.4),
+    "table_shape": (1.0, 1.4, 2.0, 3.0, 4.0),
+}
 WIDENED = list(product((0.8, 0.9, 1.0, 1.1, 1.2, 1.35, 1.5), (0.03, 0.045, 0.06, 0.08, 0.1)))
 LEAST_INSIDE = 93  # percent, on every camera: filters take the covariance for a Gaussian's
 FREEDOM, CHI2_95 = 10, 7.815  # Student's t keeps a few wrong labels from deciding the fit
+Factors = tuple[float, ...]  # in the order of `SOLVED`
 
 
 def observations(detector: Detector, path: Path, count: int) -> Iterator[tuple]:
-    """For each frame: the solver's arguments, the boxes that match a truth, and those truths' centres."""
+    """For each frame: the networks' outputs, the boxes that match a truth, and those truths' centres."""
     dataset = open_dataset(path)
     for frame in list(dataset.frames)[:: max(round(dataset.length / count), 1)]:
         rgb, camera, truths = frame.load_rgb(), frame.camera, frame.truths.boxes
@@ -41,38 +49,52 @@ def observations(detector: Detector, path: Path, count: int) -> Iterator[tuple]:
             continue
         priors = detector.models.size_table.priors(found.labels, {})
         seen = LiftInput(rgb, camera, None, found.labels, found.scores, found.boxes2d, priors)
-        estimated = detector.models.lifter.estimate(seen)
+        estimated, scene = detector.models.lifter.estimate(seen), detector.models.lifter.scene_ranges(seen)
         alike = np.array(truths.labels)[:, None] == np.array(found.labels)
         overlaps = box_iou(truths.boxes2d, found.boxes2d) * alike
         matched = (overlaps.max(axis=1) > 0.5) & truths.sizes.all(axis=1)
         rows, centers = overlaps.argmax(axis=1)[matched], truths.centers[matched]
         for view in [camera] if camera.ground is None else [camera, replace(camera, ground=None)]:
-            yield (seen._replace(rgb=None, camera=view), *estimated), rows, centers
+            yield (seen._replace(rgb=None, camera=view), *estimated), scene, rows, centers
 
 
-def figures(frames: list[tuple]) -> Iterator[tuple[float, float, float]]:
-    """For each noise model: the loss, the median centre error, and the share in the 95% ellipsoid."""
-    truths = np.concatenate([centers for _, _, centers in frames])
-    for factors in SOLVED:
-        noise, parts = NoiseModel(*factors, result=1, center=0), []
-        for inputs, rows, _ in frames:
-            parts.append([part[rows] for part in placed_together(fuse(*inputs, noise), inputs[0])])
-        cuboids = Cuboids(*map(np.concatenate, zip(*parts, strict=True)))
-        offsets = (cuboids.centers - truths)[..., None]
-        error = np.median(np.linalg.norm(offsets[..., 0], axis=1) / np.linalg.norm(truths, axis=1))
-        for rest in WIDENED:
-            covariances = widened(cuboids, NoiseModel(*factors, *rest)).covariances
-            squares = (offsets * np.linalg.solve(covariances, offsets)).sum(axis=(1, 2))
-            losses = (FREEDOM + 3) * np.log1p(squares / FREEDOM) + np.linalg.slogdet(covariances)[1]
-            yield losses.mean() / 2, 100 * error, 100 * np.mean(squares < CHI2_95)
+def figures(frames: list[tuple], factors: Factors) -> np.ndarray:
+    """For each of `WIDENED`: the loss, the median centre error, and the share in the 95% ellipsoid."""
+    noise, parts, rows = model_of(factors, 0), [], []
+    for (seen, *estimated), scene, matched, _ in frames:
+        parts.append(
+            [part[matched] for part in placed_together(fuse(seen, *estimated, noise), seen, scene, noise)]
+        )
+    cuboids = Cuboids(*map(np.concatenate, zip(*parts, strict=True)))
+    truths = np.concatenate([centers for *_, centers in frames])
+    offsets = (cuboids.centers - truths)[..., None]
+    error = np.median(np.linalg.norm(offsets[..., 0], axis=1) / np.linalg.norm(truths, axis=1))
+    for number in range(len(WIDENED)):
+        covariances = widened(cuboids, model_of(factors, number)).covariances
+        squares = (offsets * np.linalg.solve(covariances, offsets)).sum(axis=(1, 2))
+        losses = (FREEDOM + 3) * np.log1p(squares / FREEDOM) + np.linalg.slogdet(covariances)[1]
+        rows.append((losses.mean() / 2, 100 * error, 100 * np.mean(squares < CHI2_95)))
+    return np.array(rows)
 
 
-def best(table: np.ndarray) -> int:
-    """The likeliest model, then widened until each camera has enough inside. `table` has their `figures`."""
-    losses = table[..., 0].sum(axis=0)
-    first = losses.argmin() // len(WIDENED) * len(WIDENED)
-    shortfalls = np.maximum(LEAST_INSIDE - table[..., 2], 0).sum(axis=0)
-    return int(first + (losses + shortfalls)[first : first + len(WIDENED)].argmin())
+def model_of(factors: Factors, widening: int) -> NoiseModel:
+    result, center = WIDENED[widening]
+    return NoiseModel(**dict(zip(SOLVED, factors, strict=True)), result=result, center=center)
+
+
+def fit(cameras: Sequence[Callable[[Factors], np.ndarray]]) -> tuple[Factors, int]:
+    """The likeliest model by coordinate descent, then widened until each camera has enough inside."""
+
+    def loss(factors: Factors) -> float:
+        return np.sum([camera(factors)[:, 0] for camera in cameras], axis=0).min()
+
+    factors, before = tuple(values[len(values) // 2] for values in SOLVED.values()), None
+    while factors != before:
+        before = factors
+        for place, values in enumerate(SOLVED.values()):
+            factors = min(((*factors[:place], value, *factors[place + 1 :]) for value in values), key=loss)
+    table = np.array([camera(factors) for camera in cameras])
+    return factors, int((table[..., 0] + np.maximum(LEAST_INSIDE - table[..., 2], 0)).sum(axis=0).argmin())
 
 
 def main() -> None:
@@ -80,16 +102,17 @@ def main() -> None:
     parser.add_argument("cameras", type=Path, nargs="+")
     parser.add_argument("--frames", type=int, default=125, help="about how many of each to use")
     arguments, detector = parser.parse_args(), Detector()
-    models = [NoiseModel(*first, *rest) for first, rest in product(SOLVED, WIDENED)]
-    table = np.array(
-        [list(figures(list(observations(detector, path, arguments.frames)))) for path in arguments.cameras]
-    )
-    rows = []
-    for number, path in enumerate(arguments.cameras):
-        for name, fitted in ("all", table), ("the others", np.delete(table, number, axis=0)):
-            rows.append([path, name, *models[best(fitted)], *table[number, best(fitted)]])
+    cameras = {
+        path: cache(partial(figures, list(observations(detector, path, arguments.frames))))
+        for path in arguments.cameras
+    }
+    everywhere, rows = fit(list(cameras.values())), []
+    for path, camera in cameras.items():
+        elsewhere = fit([other for other in cameras.values() if other is not camera])
+        for name, (factors, widening) in ("all", everywhere), ("the others", elsewhere):
+            rows.append([path, name, *model_of(factors, widening), *camera(factors)[widening]])
     print(tabulate(rows, ["Camera", "Fitted on", *NoiseModel._fields, "Loss", "Error, %", "Inside, %"]))
-    model = {"version": 1, "factors": models[best(table)]._asdict()}
+    model = {"version": 1, "factors": model_of(*everywhere)._asdict()}
     write_file(FILE, "# From benchmarks/fit_noise.py.\n" + yaml.safe_dump(model, sort_keys=False))
 
 

@@ -3,7 +3,7 @@
     python benchmarks/host_time.py [CHECKOUT ...] [--backend torch] [--rounds N]
 
 The networks run once and their outputs are then replayed, so what is left is what a fast GPU waits for.
-Each other checkout, from version 0.1 on, runs in a process of its own and takes turns with this one.
+Each other checkout, such as one of version 0.1, runs in a process of its own and takes turns with this one.
 With OpenVINO the time includes cutting views and crops. With `--backend torch` it is that of a GPU's
 host, and needs no GPU.
 """
@@ -44,7 +44,8 @@ class Replay:
 
 def replay_networks(detector: Any, replay: Replay) -> None:
     if hasattr(detector, "models"):
-        networks = [detector.models.detector2d.network, detector.models.lifter._network]
+        lifter = detector.models.lifter
+        networks = [detector.models.detector2d.network, lifter._network, lifter._scene._network]
     else:  # version 0.1, whose 2D engine cannot be wrapped apart from the cutting of its views
         networks, find = [detector._models.lifter._network], replay(detector._models.finder.find)
 

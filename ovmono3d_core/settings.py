@@ -189,6 +189,12 @@ class DetectorSettings(Settings):
         "non-commercial), a file from `ovmono3d train`, "
         "or the paper's checkpoint by hub name or path.",
     )
+    scene_weights: str = Field(
+        "scene",
+        frozen=True,
+        description="The weights of the scene model, which ranges lift's boxes from the whole picture: "
+        "scene (Apache-2.0), or a file from `ovmono3d train`. Empty turns it off.",
+    )
     segmenter: str = Field(
         "facebook/sam-vit-base",
         frozen=True,

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     render.add_argument(
         "--without", type=prompt_key, nargs="+", metavar="CATEGORY", help="categories to leave out"
     )
+    render.add_argument("--depth", action="store_true", help="write a small depth image of each frame too")
     render.set_defaults(step=_render)
 
 
@@ -65,7 +66,8 @@ def _render(arguments: argparse.Namespace) -> None:
     from ovmono3d_core.synthetic.dataset import Recipe, render_dataset
 
     given = {name: getattr(arguments, name) for name in ("scenes", "focal", "pitch", "without")}
-    recipe = Recipe(arguments.seed, **{name: tuple(values) for name, values in given.items() if values})
+    choices = {name: tuple(values) for name, values in given.items() if values}
+    recipe = Recipe(arguments.seed, depth=arguments.depth, **choices)
     path = render_dataset(arguments.library, arguments.output, arguments.frames, recipe, arguments.workers)
     print(f"{arguments.frames} frames are in {path}")
 

@@ -1,11 +1,23 @@
 """The fast model's inputs, and its cuboids as they are before any fusing."""
 
+import hashlib
+
 import numpy as np
 
+from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, directions
-from ovmono3d_core.networks.crop_design import Design, Estimates
+from ovmono3d_core.networks.crop_design import Design, Estimates, weights_path
+
+_GRAPH_FORMAT = 4
+
+
+def weights_spec(name: str, weights: str) -> NetworkSpec:
+    """The network that the function `name` of `exporting` makes of a weights setting."""
+    path = weights_path(weights).absolute()
+    identity = _GRAPH_FORMAT, hashlib.sha256(path.read_bytes()).hexdigest()
+    return NetworkSpec(name, f"ovmono3d_core.lift.exporting:{name}", (str(path),), identity, int8=True)
 
 
 def network_inputs(

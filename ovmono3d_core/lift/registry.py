@@ -6,6 +6,7 @@ from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.lift.learned import LearnedLifter
 from ovmono3d_core.lift.lifter import Lifter
 from ovmono3d_core.lift.prior import PriorLifter
+from ovmono3d_core.lift.scene import SceneRanger
 from ovmono3d_core.networks.crop_design import MODEL, stored_kind
 from ovmono3d_core.settings import DetectorSettings
 
@@ -28,8 +29,10 @@ def open_lifter(settings: DetectorSettings, backend: str) -> Lifter:
 
 def network_specs(settings: DetectorSettings) -> list[NetworkSpec]:
     """The networks that the lifter exports."""
-    exports = settings.lifter == "lift" and stored_kind(settings.weights) != "gdino3d"
-    return [_network_lifter(settings).recipe(settings)] if exports else []
+    if settings.lifter != "lift" or (kind := stored_kind(settings.weights)) == "gdino3d":
+        return []
+    scene = [SceneRanger.recipe(settings)] if kind == MODEL and settings.scene_weights else []
+    return [_network_lifter(settings).recipe(settings), *scene]
 
 
 def _network_lifter(settings: DetectorSettings) -> "type[LearnedLifter | PaperLifter]":

@@ -12,10 +12,10 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.settings import Settings
 
 ArrayT = TypeVar("ArrayT")
-FORMAT, MODEL = "1", "crop"
+FORMAT, MODEL, SCENE_MODEL = "1", "crop", "scene"
 PATCH = 14
 THINNEST = 0.04  # of its longest side: the network is taught no thinner cuboid
-_FOLDER, _SHIPPED = Path(__file__).with_name("weights"), ("full", "large", "open")
+_FOLDER, _SHIPPED = Path(__file__).with_name("weights"), ("full", "large", "open", "scene")
 
 
 class Design(Settings):
@@ -44,6 +44,14 @@ class Estimates(NamedTuple, Generic[ArrayT]):
     fronts: ArrayT  # Nx2: towards the front, as level forward and left. Its length says how surely
 
 
+class SceneEstimates(NamedTuple, Generic[ArrayT]):
+    """For B pictures of N boxes each."""
+
+    log_ranges: ArrayT  # BxN: of each object's centre, in metres
+    stds: ArrayT  # BxN: of those, apart from the error that all share
+    scales: ArrayT  # Bx2: the scene's typical log range, and the standard deviation of the shared error
+
+
 def stored_model(path: Path) -> dict[str, str]:
     """The metadata of one of our weights files, whose `model` names the task that wrote it."""
     try:
@@ -62,10 +70,10 @@ def stored_kind(weights: str) -> str | None:
     return stored_model(path).get("model") if path.suffix == ".safetensors" else None
 
 
-def read_design(path: Path) -> Design:
+def read_design(path: Path, model: str = MODEL) -> Design:
     metadata = stored_model(path)
-    if metadata.get("model") != MODEL:
-        raise InputError(f"{path} holds a {metadata.get('model')!r} model, not a {MODEL!r} one")
+    if metadata.get("model") != model:
+        raise InputError(f"{path} holds a {metadata.get('model')!r} model, not a {model!r} one")
     return Design(**json.loads(metadata["design"]))
 
 

@@ -4,13 +4,11 @@ import math
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ovmono3d_core.errors import InputError
-from ovmono3d_core.networks.crop_backbone import CropBackbone
-from ovmono3d_core.networks.crop_design import FORMAT, MODEL, Design, Estimates
+from ovmono3d_core.networks.adapted import AdaptedModel
+from ovmono3d_core.networks.crop_design import MODEL, Design, Estimates
 from ovmono3d_core.networks.cube_head import rotation_from_6d
 
 # A cuboid looks the same after a quarter turn, so three yaws cover the upright. The last is for the rest.
@@ -37,12 +35,13 @@ class FrontHead(nn.Module):
         return self.out(functional.gelu(self.hidden(squeezed.flatten(1))))
 
 
-class CropLift(nn.Module):
+class CropLift(AdaptedModel):
     """Metric scale comes from appearance alone. With the ray's elevation it would learn a camera height."""
 
+    kind, optional = MODEL, ("front.",)
+
     def __init__(self, backbone_folder: Path, design: Design, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.design, self.backbone = design, CropBackbone(backbone_folder, design)
+        super().__init__(backbone_folder, design)
         width = self.backbone.width
         self.cell = nn.Linear(width, _CELL_WIDTH)
         self.cell_places = nn.Parameter(torch.zeros(design.cells**2, _CELL_WIDTH))
@@ -74,9 +73,6 @@ class CropLift(nn.Module):
     def forward(self, crops: Tensor, geometry: Tensor, log_depth_units: Tensor) -> tuple[Tensor, ...]:
         """The fields of `Estimates`, from what `Windows` gives."""
         return tuple(self.estimate(self.tokens(crops, geometry), geometry, log_depth_units)[0])
-
-    def tokens(self, crops: Tensor, geometry: Tensor) -> Tensor:
-        return self.backbone(crops, (geometry[:, 3] / geometry[:, 4]).log())
 
     def estimate(
         self, tokens: Tensor, geometry: Tensor, log_depth_units: Tensor
@@ -123,21 +119,6 @@ class CropLift(nn.Module):
             logits[..., 0], states, whitenings, rotations, log_stds - 1, framing, cube_depths, fronts
         )
         return estimates, torch.stack([surfaces, offsets, near.log(), across.log()], dim=2)
-
-    def trained(self) -> dict[str, Tensor]:
-        """All but the backbone's large matrices, which come from the hub."""
-        return {name: value for name, value in self.named_parameters() if not name.endswith(".original")}
-
-    def save(self, path: Path) -> None:
-        tensors = {name: value.detach().half().cpu() for name, value in self.trained().items()}
-        save_file(tensors, path, {"format": FORMAT, "model": MODEL, "design": self.design.model_dump_json()})
-
-    def load(self, path: Path) -> None:
-        own = self.trained()
-        stored = {name: own[name] for name in own if name.startswith("front.")} | load_file(path)  # optional
-        if {name: value.shape for name, value in stored.items()} != {n: v.shape for n, v in own.items()}:
-            raise InputError(f"the weights in {path} do not fit a model of {self.design}")
-        self.load_state_dict(stored, strict=False)
 
 
 def _level_axes(sin: Tensor, cos: Tensor) -> Tensor:

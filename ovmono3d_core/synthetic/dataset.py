@@ -50,6 +50,7 @@ class Recipe:
         focal: Least and most focal length in pixels, in place of each scene's own range.
         pitch: Least and most degrees below level, likewise.
         without: Categories to leave out.
+        depth: Write a depth image of each frame too, at a fifth of its size.
     """
 
     seed: int = 0
@@ -57,6 +58,7 @@ class Recipe:
     focal: Range | None = None
     pitch: Range | None = None
     without: tuple[str, ...] = ()
+    depth: bool = False
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -95,6 +97,12 @@ def _as_photographed(rgb: np.ndarray, rng: np.random.Generator) -> bytes:
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 93))])[1].tobytes()
 
 
+def _depth_png(depth: np.ndarray) -> bytes:
+    """In millimetres, with 0 for what is too far for 16 bits."""
+    millimetres = 1000 * cv2.resize(depth, None, fx=0.2, fy=0.2, interpolation=cv2.INTER_NEAREST_EXACT)
+    return cv2.imencode(".png", np.where(millimetres < 2**16, millimetres, 0).astype(np.uint16))[1].tobytes()
+
+
 def _category_ids(stock: Stock) -> dict[str, int]:
     names = {category for place, category in stock.assets if place != "scenery"}
     return {name: number for number, name in enumerate(sorted(names))}
@@ -118,10 +126,11 @@ def _render_frame(library: Path, folder: Path, recipe: Recipe, number: int) -> s
     kind, scene = compose(stock, recipe, rng)
     rendering = renderer.render(scene, vignetting=rng.uniform(0, 0.5), noise=rng.uniform(0, 0.04))
     write_file(folder / file, _as_photographed(rendering.rgb, rng))
-    entries = (
-        image_entry(number, file, kind, scene),
-        annotations(number, scene, rendering, _category_ids(stock)),
-    )
+    image = image_entry(number, file, kind, scene)
+    if recipe.depth:
+        image["depth_path"] = f"depth/{number:06}.png"
+        write_file(folder / image["depth_path"], _depth_png(rendering.depth))
+    entries = image, annotations(number, scene, rendering, _category_ids(stock))
     # Last, as it marks the frame as done.
     write_file(_labels_path(folder, number), msgspec.json.encode(entries))
     return renderer.device

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from ovmono3d_core.io.outputs import atomic_output
-from ovmono3d_core.networks.crop_lift import CropLift
+from ovmono3d_core.networks.adapted import AdaptedModel
 
 _FORMAT = 2
 Example = dict[str, np.ndarray]
 
 
 class TokenCache:
-    def __init__(self, network: CropLift, root: Path, device: torch.device) -> None:
+    def __init__(self, network: AdaptedModel, root: Path, device: torch.device) -> None:
         self._network, self._device = network, device
         network.backbone.requires_grad_(False).to(device)
         digest = hashlib.sha256(network.design.model_dump_json(exclude={"terms"}).encode())

@@ -97,7 +97,7 @@ def example(
         "matched": ahead & (overlaps > _SAME_OBJECT),
         "framing": np.interp(overlaps, (_SAME_OBJECT - 0.05, _WELL_FRAMED), (0, 1)),
     }
-    inputs = network_inputs(_relit(rgb, rng), seen_by, windows, design)
+    inputs = network_inputs(relit(rgb, rng), seen_by, windows, design)
     _cover(inputs["crops"], windows, np.where((mirrors[:, 0] < 0) & (edges % 2 == 0), 2 - edges, edges), rng)
     return inputs | {name: values.astype(np.float32) for name, values in targets.items()}
 
@@ -155,7 +155,7 @@ def _reframed(
     return rgb, seen_by, inside, box_areas(inside) / np.maximum(box_areas(boxes), 1e-9)
 
 
-def _relit(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def relit(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     saturation = rng.uniform(0.5, 1.3) if rng.random() < 0.92 else 0
     colours = saturation * np.eye(3) + (1 - saturation) / 3
     if rng.random() < 0.15:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from ovmono3d_core.networks.crop_lift import CropLift
 from ovmono3d_core.networks.cube_head import Cubes
 from ovmono3d_core.training.crop_styles import restyled
-from ovmono3d_core.training.loss import cube_loss
+from ovmono3d_core.training.loss import cube_loss, laplace_loss, weighted_mean
 
 _UPRIGHT_COSINE = 0.978  # 12 degrees
 _YAW_SHARING = 0.2  # radians: a truth between two guesses trains both
@@ -51,7 +51,7 @@ class CropLosses(nn.Module):
                 "guess": -estimates.logits.log_softmax(1),
                 "shape": shape / 2,
                 "distance": _student(errors[..., 2], 1) - log_precisions[..., 2],
-                "rotation": _laplace(angles, estimates.log_stds[..., 0]),
+                "rotation": laplace_loss(angles, estimates.log_stds[..., 0]),
                 "corners": _CORNER_WEIGHT * _corner_loss(estimates, states, rotations),
             }
             losses = {name: (values * weights).sum(1) for name, values in per_guess.items()}
@@ -61,7 +61,9 @@ class CropLosses(nn.Module):
             if self._fronts:
                 losses["front"] = _FRONT_WEIGHT * batch["fronted"] * _front_loss(batch, estimates.fronts)
             framing = functional.binary_cross_entropy_with_logits(estimates.framing, batch["framing"])
-            return {name: _mean(values, matched) for name, values in losses.items()} | {"framing": framing}
+            return {name: weighted_mean(values, matched) for name, values in losses.items()} | {
+                "framing": framing
+            }
 
     def _targets(self, batch: dict[str, Tensor], tumbled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each guess: the one of the truth's 24 descriptions that is nearest to it, and its share."""
@@ -123,19 +125,11 @@ def _cube_depth_loss(batch: dict[str, Tensor], cells: Tensor, votes: Tensor) -> 
     )
     hit = depths > 0.1 * distances
     surfaces = torch.where(hit, depths, distances).log()
-    each = _laplace(cells[..., 0] - surfaces, cells[..., 2])
-    each = each + _laplace(cells[..., 1] - (distances.log() - surfaces), cells[..., 3])
+    each = laplace_loss(cells[..., 0] - surfaces, cells[..., 2])
+    each = each + laplace_loss(cells[..., 1] - (distances.log() - surfaces), cells[..., 3])
     per_object = (each * hit).sum(dim=1) / hit.sum(dim=1).clamp(min=1)
-    return _CELL_WEIGHT * (per_object + _laplace(votes[:, 0] - distances[:, 0].log(), votes[:, 1]))
+    return _CELL_WEIGHT * (per_object + laplace_loss(votes[:, 0] - distances[:, 0].log(), votes[:, 1]))
 
 
 def _student(squared: Tensor, dimensions: int) -> Tensor:
     return (_FREEDOM + dimensions) / 2 * torch.log1p(squared.clamp(min=0) / _FREEDOM)
-
-
-def _laplace(errors: Tensor, log_stds: Tensor) -> Tensor:
-    return 2**0.5 * errors.abs() * (-log_stds).exp() + log_stds
-
-
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / weights.sum().clamp(min=1)

@@ -53,7 +53,7 @@ class CropOptions(Design):
     )
 
 
-def _fine_tuning_options(start: Design, options: dict) -> dict:
+def fine_tuning_options(start: Design, options: dict) -> dict:
     """Fine-tuned weights are bound by the terms of both the new data and the starting weights."""
     terms = options.get("terms") or "They were fine-tuned, so the terms of that data apply."
     inherited = (
@@ -67,7 +67,7 @@ class CropTask:
         self, recipe: TrainingRecipe, frames: list[list[Frame]], cache: Path, device: torch.device
     ) -> None:
         start = weights_path(recipe.init) if recipe.init else None
-        given = _fine_tuning_options(read_design(start), recipe.options) if start else recipe.options
+        given = fine_tuning_options(read_design(start), recipe.options) if start else recipe.options
         self._options = options = CropOptions(**given)
         self._design = Design(**{name: getattr(options, name) for name in Design.model_fields})
         folder = model_folder(options.backbone, ["dinov2"], "backbone")

@@ -37,3 +37,11 @@ def cube_loss(predicted: Cubes, truth: Cubes, log_stds: Tensor) -> Tensor:
     """N losses: the five errors under a Laplace distribution whose scale the network predicts."""
     errors = torch.stack(list(corner_errors(predicted, truth).values())).sum(0)
     return math.sqrt(2) * torch.exp(-log_stds.float()) * errors + log_stds
+
+
+def laplace_loss(errors: Tensor, log_stds: Tensor) -> Tensor:
+    return 2**0.5 * errors.abs() * (-log_stds).exp() + log_stds
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1)

@@ -27,7 +27,7 @@ def pytest_runtest_setup(item):
 def specs():
     settings = DetectorSettings()
     found = [*network_specs(settings.detector), *registry.network_specs(settings)]
-    return dict(zip(("image", "text", "lift"), found, strict=True))
+    return dict(zip(("image", "text", "lift", "scene"), found, strict=True))
 
 
 @pytest.fixture(scope="session")

@@ -96,6 +96,12 @@ def test_labels_agree_with_the_rendered_mask(stock, renderer):
     alone = renderer.render(replace(scene, items=items[1:2])).mask
     assert hidden["visibility"] == pytest.approx((rendering.mask == 2).sum() / (alone == 1).sum(), abs=0.03)
     assert hidden["visibility"] < 0.9 < 0.97 < min(front["visibility"], cut["visibility"])
+    rows, columns = np.nonzero(rendering.mask == 1)
+    rays = camera.rays(np.column_stack([columns, rows]))
+    local = (rays * (rendering.depth[rows, columns] / rays[:, 2])[:, None] - front["center_cam"]) @ rotations[
+        0
+    ]
+    assert np.abs(local / sizes[0]).max(axis=1) == pytest.approx(0.5, abs=0.06)  # depth is on the cuboid
     assert front["truncation"] == 0 and cut["truncation"] > 0.2
 
 
@@ -134,7 +140,17 @@ def test_layouts_keep_to_the_recipe_and_above_the_ground(stock, kind):
 
 
 def test_a_resumed_dataset_is_the_same_and_opens(folder, renderer, tmp_path, capsys):
-    command = ["synth", "render", str(folder), str(tmp_path), "--frames", "2", "--scenes", "street"]
+    command = [
+        "synth",
+        "render",
+        str(folder),
+        str(tmp_path),
+        "--frames",
+        "2",
+        "--scenes",
+        "street",
+        "--depth",
+    ]
     assert main(command) == 0
     lost = [tmp_path / name for name in ("images/000001.jpg", "labels/000001.json", "train.json")]
     before = [path.read_bytes() for path in lost]
@@ -148,7 +164,9 @@ def test_a_resumed_dataset_is_the_same_and_opens(folder, renderer, tmp_path, cap
     frames = list(open_dataset(tmp_path / "train.json").frames)
     assert sum(len(frame.truths.boxes) for frame in frames) == len(json.loads(before[2])["annotations"]) > 0
     for frame in frames:
-        boxes, ground = frame.truths.boxes, frame.camera.ground
+        boxes, ground, depth = frame.truths.boxes, frame.camera.ground, frame.load_depth()
+        assert 5 * np.array(depth.shape) == pytest.approx((frame.camera.height, frame.camera.width), abs=4)
+        assert 0.3 < np.nanmedian(depth[depth > 0]) < 65
         assert boxes.centers @ ground[:3] + ground[3] == pytest.approx(boxes.sizes[:, 2] / 2, abs=1e-3)
 
 

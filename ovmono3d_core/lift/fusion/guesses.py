@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import IDENTITY, cross, dot, from_columns, outer, unit
+from ovmono3d_core.geometry.vectors import IDENTITY, cross, from_columns, outer, unit
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.fusion.cues import DistanceCue, LinearCue, log_odds_of, size_cue
 from ovmono3d_core.lift.fusion.noise import NoiseModel
 from ovmono3d_core.lift.fusion.planes import on_shared_planes
+from ovmono3d_core.lift.fusion.rescaling import log_range_variances
+from ovmono3d_core.lift.fusion.scene import SceneRanges, with_scene
 from ovmono3d_core.lift.fusion.sensors import sensor_cues
 from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, STATE_SIZE, Solution, solve
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
@@ -86,11 +88,13 @@ def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray], no
     )
 
 
-def placed_together(cuboids: Cuboids, seen: LiftInput) -> Cuboids:
+def placed_together(
+    cuboids: Cuboids, seen: LiftInput, scene: SceneRanges | None, noise: NoiseModel
+) -> Cuboids:
     """The cuboids of `fuse`, with the ranges that the scene as a whole suggests."""
     if seen.depth is not None:
         return cuboids
-    cuboids = on_shared_planes(cuboids, seen)
+    cuboids = on_shared_planes(with_scene(cuboids, seen, scene, noise) if scene else cuboids, seen)
     return _at_likeliest_range(cuboids) if seen.camera.measured().ground is None else cuboids
 
 
@@ -158,10 +162,8 @@ def _stood_along(ups: np.ndarray, rotations: np.ndarray) -> np.ndarray:
 
 def _at_likeliest_range(cuboids: Cuboids) -> Cuboids:
     """A range from sizes is log-normal, so its relative error is least nearer than its median."""
-    centers, covariances = cuboids.centers, cuboids.covariances
-    variances = np.einsum("ni,nij,nj->n", centers, covariances, centers) / dot(centers, centers) ** 2
-    scales = np.exp(-np.minimum(variances, _VAGUEST))[:, None]
-    return cuboids._replace(centers=scales * centers, sizes=scales * cuboids.sizes)
+    scales = np.exp(-np.minimum(log_range_variances(cuboids), _VAGUEST))[:, None]
+    return cuboids._replace(centers=scales * cuboids.centers, sizes=scales * cuboids.sizes)
 
 
 def _rotation_covariances(

@@ -1,4 +1,4 @@
-"""How far the solver trusts the network and the size table. `benchmarks/fit_noise.py` fits the numbers."""
+"""How far the solver trusts the networks and the size table. `benchmarks/fit_noise.py` fits the numbers."""
 
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,8 @@ class NoiseModel(NamedTuple):
     network_shape: float  # the direction of the centre, and the sides over the distance
     network_scale: float  # how far away the object looks
     table_shape: float  # the size table's proportions, which the network knows too
+    scene: float  # the scene model's ranges, relative to one another
+    scene_scale: float  # the error that those share
     result: float  # the solver's own, which takes the cues' errors to be independent
     center: float  # no factor: what is added to the result in every direction, over the mean side
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT, angles_from_up, up_from_angles
-from ovmono3d_core.geometry.vectors import IDENTITY, dot, outer
+from ovmono3d_core.geometry.vectors import dot
+from ovmono3d_core.lift.fusion.rescaling import log_range_variances, rescaled, shares_of_the_vote, trust_in
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 
 _BASE_STD = 0.12  # of the cuboid's height
 _TILT_STD = 0.012  # radians
 _MOST_STANDING, _ON_THE_TABLE = 0.9, 0.5  # the latter is the share of what is not on the floor
-_SHARED_ERROR = 0.5  # the correlation between the scale errors of two objects of one label
 _ELSEWHERE = 0.25  # the density, in log height, of an object that is not on the plane
 # Medians and standard deviations. In a room, half of all cameras are held by someone, or are as high.
 _PITCH = 15.0, 25.0  # degrees
@@ -74,10 +74,9 @@ def _heights(count: int) -> tuple[np.ndarray, ...]:
 
 def _vote(cuboids: Cuboids, planes: _Planes, standing: np.ndarray, seen: LiftInput) -> Cuboids:
     """`standing` is each cuboid's chance of being on the plane."""
-    centers, sizes, rotations, covariances, _ = cuboids
+    centers, sizes, rotations = cuboids[:3]
     ranges = np.sqrt(dot(centers, centers))[:, None]
-    rays = centers / ranges
-    variances = np.einsum("ni,nij,nj->n", rays, covariances, rays)[:, None] / ranges**2  # of the log range
+    variances = log_range_variances(cuboids)[:, None]
     heights = (sizes[:, None] @ np.abs(rotations.swapaxes(1, 2) @ planes.ups))[:, 0]  # N x directions
     drops = heights / 2 - centers @ planes.ups
     drop_stds = np.hypot(_BASE_STD * heights, planes.tilt_std * ranges)
@@ -90,9 +89,7 @@ def _vote(cuboids: Cuboids, planes: _Planes, standing: np.ndarray, seen: LiftInp
     # At the horizon an object fits any plane that passes near the camera, at any range.
     level = np.abs(np.exp(log_heights) - _column(drops)) < _column(2 * drop_stds)
     fits = np.where(below[..., None], _normal(gaps, _column(totals)), level * np.float32(_ELSEWHERE))
-    others = _by_the_others(
-        fits, standing * np.minimum(np.maximum(seen.scores, 0), 1) ** 2, planes, seen.labels
-    )
+    others = _by_the_others(fits, standing * trust_in(seen.scores), planes, seen.labels)
     weights = fits * others
     # For each direction, the moments of the gaps.
     ones, weighted = np.ones_like(log_heights), weights * gaps
@@ -102,21 +99,13 @@ def _vote(cuboids: Cuboids, planes: _Planes, standing: np.ndarray, seen: LiftInp
     gains, chances = below * variances / totals, standing / evidence
     shifts = chances * (gains * firsts).sum(axis=1)
     changes = chances * (gains * (gains * seconds - variances * shares)).sum(axis=1) - shifts**2
-    # Scaling about the camera leaves the image as it is. Only the variance along the ray shrinks.
-    scales, shrinks = np.exp(shifts)[:, None], np.sqrt(1 + changes[:, None] / variances) - 1
-    squeeze = scales[..., None] * (IDENTITY + outer(shrinks * rays, rays))
-    return cuboids._replace(
-        centers=scales * centers, sizes=scales * sizes, covariances=squeeze @ covariances @ squeeze
-    )
+    return rescaled(cuboids, shifts, 1 + changes / variances[:, 0])
 
 
 def _by_the_others(fits: np.ndarray, trust: np.ndarray, planes: _Planes, labels: list[str]) -> np.ndarray:
     """For each object, how likely all the others make each plane, over the likeliest."""
-    # Objects of one label share much of their error, so each counts for less the more there are.
-    names = np.array(labels)
-    alike = (names[:, None] == names) @ trust - trust
     votes = np.log(_column(trust[:, None]) * fits + _column((1 - trust[:, None]) * _ELSEWHERE))
-    votes /= _column(1 + _SHARED_ERROR * alike[:, None])
+    votes *= _column(shares_of_the_vote(trust, labels)[:, None])
     others = (planes.log_priors + votes.sum(axis=0)).astype(np.float32) - votes
     others -= others.max(axis=(1, 2), keepdims=True)
     return np.exp(np.maximum(others, _NEGLIGIBLE))

@@ -27,6 +27,7 @@ class Rendering:
 
     rgb: np.ndarray
     mask: np.ndarray
+    depth: np.ndarray  # metres
     labelled: np.ndarray
     projected: np.ndarray  # the 2D box of each cuboid, not cut to the picture
     areas: np.ndarray  # pixels of each silhouette inside the picture
@@ -127,7 +128,9 @@ class Renderer:
             tall = height + _TILE * (_MOST_LABELS // (width // _TILE) + 1)
             self._targets[size] = (
                 gl.framebuffer(layers, gl.depth_renderbuffer(size, samples=_SAMPLES)),
-                gl.framebuffer(gl.renderbuffer((width, tall))),
+                gl.framebuffer(
+                    [gl.renderbuffer((width, tall)), gl.renderbuffer((width, tall), 1, dtype="f4")]
+                ),
             )
         return self._targets[size]
 
@@ -205,7 +208,11 @@ class Renderer:
         tiles = pixels[height:, : across * _TILE, 0].reshape(down, _TILE, across, _TILE)
         filled = np.count_nonzero(tiles, axis=(1, 3)).ravel()[: len(labelled)] / _TILE**2
         rgb, mask = cv2.cvtColor(pixels[:height], cv2.COLOR_RGBA2RGB), pixels[:height, :, 3].copy()
-        return Rendering(rgb, mask, labelled, projected[labelled], filled * box_areas(windows[labelled]))
+        data = developed.read((0, 0, width, height), components=1, attachment=1, dtype="f4")
+        depth = np.frombuffer(data, np.float32).reshape(height, width)
+        return Rendering(
+            rgb, mask, depth, labelled, projected[labelled], filled * box_areas(windows[labelled])
+        )
 
 
 def _write(program: moderngl.Program, name: str, data: bytes) -> None:

@@ -128,7 +128,8 @@ _DEVELOP_FRAGMENT = """
 uniform sampler2DMS colours, numbers;
 uniform vec4 lens;  // width, height, the reach of corner shadows in pixels at 1 m, and in metres
 uniform vec2 flaws;  // vignetting, noise
-out vec4 pixel;
+layout(location = 0) out vec4 pixel;
+layout(location = 1) out float depth;
 
 float nearness(vec2 at) { return texelFetch(numbers, ivec2(clamp(at, vec2(0), lens.xy - 1.0)), 0).y; }
 
@@ -150,6 +151,7 @@ void main() {
     colour *= (1.0 - 0.04 * shade) * (1.0 - flaws.x * dot(off_centre, off_centre));
     colour += flaws.y * (fract(sin(dot(at, vec2(12.99, 78.23)) + vec3(0, 1, 2) + flaws.x) * 43758.5) - 0.5);
     pixel = vec4(colour, here.x / 255.0);
+    depth = z;
 }
 """
 
