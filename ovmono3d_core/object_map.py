@@ -15,9 +15,9 @@ from ovmono3d_core.mapping.appearance import unchanged
 from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.mapping.sources import Link, Source
 from ovmono3d_core.mapping.store import Store
-from ovmono3d_core.mapping.table import lengths
 from ovmono3d_core.mapping.visibility import clear_views, in_sight
 from ovmono3d_core.tracking import Tracks
+from ovmono3d_core.tracking.batches import lengths
 
 MAX_OBJECTS = 100_000
 _MOST_SOURCES = 64

@@ -61,7 +61,8 @@ class CameraWorker:
         self._woken = Event()
         self._service.open(self._admit)
         outputs.teaching.detector = pipeline.detector
-        Thread(target=self._run, daemon=True).start()
+        self._thread = Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def describe(self) -> str:
         return self._inputs.image.describe()
@@ -96,6 +97,11 @@ class CameraWorker:
         self._service.close()
         self._outputs.teaching.detector = None
         self._health.clear_all_but("detector", "parameters", "map file")
+
+    def join(self) -> None:
+        """After `stop`, wait until its last frame and key frame no longer hold the models."""
+        self._thread.join()
+        self._networks.shutdown()
 
     def _on_frame(self, frame: Frame) -> None:
         self._health.count("received")

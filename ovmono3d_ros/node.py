@@ -47,6 +47,7 @@ class DetectorNode(LifecycleNode):
         self._detector: Detector | None = None
         self._first_settings = self._config.detector
         self._workers: dict[str, CameraWorker] = {}
+        self._stopped: list[CameraWorker] = []  # the last ones, which may still be busy with a frame
         self._configuring = RLock()  # held while the detector takes new settings, which can be slow
         self._watching = RLock()  # held while subscriptions are made or dropped
         self._jobs: SimpleQueue[tuple[Callable[[], None], Future[None]]] = SimpleQueue()
@@ -82,6 +83,7 @@ class DetectorNode(LifecycleNode):
             workers, self._workers = self._workers, {}
             for worker in workers.values():
                 worker.stop()
+            self._stopped = list(workers.values()) or self._stopped
             self._transforms.close()
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
@@ -158,6 +160,8 @@ class DetectorNode(LifecycleNode):
     def _unload(self) -> None:
         with self._configuring:
             detector, self._detector = self._detector, None
+        while self._stopped:
+            self._stopped.pop().join()
         if detector is not None:
             detector.close()
             self._show_engine("", "")

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ovmono3d_core.mapping.index import Neighbours
-from ovmono3d_core.mapping.table import LARGEST_DRIFT, drift_variances, isotropic, lengths, mahalanobis
+from ovmono3d_core.mapping.table import LARGEST_DRIFT, drift_variances, isotropic, mahalanobis
+from ovmono3d_core.tracking.batches import lengths
 
 GATE = 16.3  # chi-square of three degrees of freedom at 99.9%
 _CENTER_SLACK = 0.15  # of the longest side: the apparent centre moves with the side that is seen

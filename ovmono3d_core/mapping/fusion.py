@@ -8,7 +8,8 @@ views share, so only the surest view gives a range. All give their bearings, and
 import numpy as np
 
 from ovmono3d_core.mapping.association import GATE, center_slack
-from ovmono3d_core.mapping.table import VIEW, drift_variances, isotropic, lengths, mahalanobis
+from ovmono3d_core.mapping.table import VIEW, drift_variances, isotropic, mahalanobis
+from ovmono3d_core.tracking.batches import lengths
 
 _SAME_SIDE = np.cos(np.radians(20))
 _AGEING = 10.0  # seconds after which a kept estimate's variance counts twice against a new one's

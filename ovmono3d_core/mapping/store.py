@@ -7,10 +7,11 @@ from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.mapping import appearance
 from ovmono3d_core.mapping.fusion import add_views, fuse
 from ovmono3d_core.mapping.index import Index
-from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, lengths, mahalanobis
+from ovmono3d_core.mapping.table import OBJECT, VIEWS, isotropic, mahalanobis
 from ovmono3d_core.mapping.visibility import overlaps
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.tracking import Tracks
+from ovmono3d_core.tracking.batches import lengths
 
 _CONFIRMING_HITS = 2  # as for a stream's own tracks
 _FORGET_SECONDS = 2.0  # of clear view

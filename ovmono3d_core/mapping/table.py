@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ovmono3d_core.geometry.vectors import IDENTITY, dot
+
 VIEWS = 4  # directions from which an object's estimates are kept
 PATCH_SIDE = 8  # cells
 LOADED = -2  # the source of the views that came from a file
@@ -59,7 +61,6 @@ OBJECT = np.dtype(
 
 # The standard deviation of a pose's drift: as a share of the way travelled, and at most (metres).
 _DRIFT_RATE, LARGEST_DRIFT = 0.01, 0.15
-_IDENTITY = np.eye(3)
 
 
 def drift_variances(travelled: np.ndarray) -> np.ndarray:
@@ -68,13 +69,9 @@ def drift_variances(travelled: np.ndarray) -> np.ndarray:
 
 
 def isotropic(deviations: np.ndarray) -> np.ndarray:
-    return np.square(deviations)[..., None, None] * _IDENTITY
-
-
-def lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("...i,...i", vectors, vectors)) + 1e-9
+    return np.square(deviations)[..., None, None] * IDENTITY
 
 
 def mahalanobis(offsets: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """Squared distances in standard deviations."""
-    return np.einsum("...i,...i", offsets, np.linalg.solve(covariances, offsets[..., None])[..., 0])
+    return dot(offsets, np.linalg.solve(covariances, offsets[..., None])[..., 0])

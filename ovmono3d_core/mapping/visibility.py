@@ -9,7 +9,7 @@ from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.mapping.index import Neighbours
-from ovmono3d_core.mapping.table import lengths
+from ovmono3d_core.tracking.batches import lengths
 
 _MARGIN = 1.25  # how much farther or smaller than ever before an object would still be detected
 _KNOWN_SIDE, _SAME_LINE = np.cos(np.radians([45, 5]))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ovmono3d_core.tracking.batches import dot, lengths, variances_along
+from ovmono3d_core.geometry.vectors import dot
+from ovmono3d_core.tracking.batches import lengths, variances_along
 
 _NEW_TRACK_COST = 20.0  # in units of -2 log likelihood
 _MOST_VAGUENESS = 14.0  # leaves a slow camera, whose tracks are all vague, room to match them

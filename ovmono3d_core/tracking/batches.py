@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ovmono3d_core.geometry.vectors import dot
+
 
 def outer(vectors: np.ndarray) -> np.ndarray:
+    """Of each vector with itself."""
     return vectors[..., :, None] * vectors[..., None, :]
-
-
-def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("...i,...i->...", a, b)
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:

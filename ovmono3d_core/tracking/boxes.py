@@ -4,7 +4,8 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
-from ovmono3d_core.tracking.batches import dot, lengths, outer, variances_along
+from ovmono3d_core.geometry.vectors import dot
+from ovmono3d_core.tracking.batches import lengths, outer, variances_along
 from ovmono3d_core.tracking.points import gathered, points_in
 
 # In the present camera's frame. The names are those of `Detections`.

@@ -76,7 +76,7 @@ def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
 
 
 def _is_fixed(flow: Flow, noise: float) -> bool:
-    return len(flow.before) > 0 and median(lengths(flow.after - flow.before)) < noise
+    return len(flow.before) > 0 and median(np.hypot(*(flow.after - flow.before).T)) < noise
 
 
 def _along_the_ground(

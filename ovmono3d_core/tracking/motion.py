@@ -13,7 +13,8 @@ has no evidence, so a fourth, free filter that is never mixed says how well the 
 
 import numpy as np
 
-from ovmono3d_core.tracking.batches import dot, outer
+from ovmono3d_core.geometry.vectors import dot
+from ovmono3d_core.tracking.batches import outer
 
 POSITION, VELOCITY, BIAS = slice(0, 3), slice(3, 6), 6
 STILL, FREE = 0, 3

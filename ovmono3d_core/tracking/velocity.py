@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ovmono3d_core.tracking.batches import dot, lengths, outer
+from ovmono3d_core.geometry.vectors import IDENTITY, dot
+from ovmono3d_core.tracking.batches import lengths, outer
 from ovmono3d_core.tracking.boxes import log_range_variances
 from ovmono3d_core.tracking.following import FEWEST_POINTS, Moves
 from ovmono3d_core.tracking.frames import Frame
@@ -27,7 +28,6 @@ _POINTING_ERROR = np.radians(0.2)  # of a moving camera's poses
 _SHAPE_CHANGE = 0.1  # of the motion across the ray: a turning view of a solid also changes its size
 _LAG = 0.1  # of the speed
 _CONTRADICTION = 16.0  # a squared Mahalanobis distance
-_IDENTITY = np.eye(3)
 
 
 def add_moves(motion: np.ndarray, moves: Moves, elapsed: float) -> None:
@@ -60,7 +60,7 @@ def estimate(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.nd
     seen, errors = _from_points(motion, boxes, frame)
     velocities, covariances = motion["box_velocity"], motion["box_covariance"]
     gains = covariances @ np.linalg.inv(covariances + errors) * ~motion["misled"][:, None, None]
-    kept = _IDENTITY - gains
+    kept = IDENTITY - gains
     return (
         velocities + (gains @ (seen - velocities)[..., None])[..., 0],
         kept @ covariances @ kept.swapaxes(1, 2) + gains @ errors @ gains.swapaxes(1, 2),
@@ -86,6 +86,6 @@ def _from_points(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[n
     across = np.hypot(drift / frame.camera.K[0, 0], _POINTING_ERROR * moving) * ranges / seconds
     along = 2 * drift / (motion["extent"][:, None] / seconds + 1e-3) * ranges / seconds
     along = np.where(boxes["still"][:, None], 0, np.hypot(along, _SHAPE_CHANGE * lengths(relative)[:, None]))
-    errors = (across**2 + (_LAG * lengths(seen)[:, None]) ** 2)[..., None] * _IDENTITY
+    errors = (across**2 + (_LAG * lengths(seen)[:, None]) ** 2)[..., None] * IDENTITY
     errors += outer(along * boxes["centers"] / ranges)
     return seen, errors + log_range_variances(boxes)[:, None, None] * outer(relative)
