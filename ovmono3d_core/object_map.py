@@ -15,7 +15,7 @@ from ovmono3d_core.mapping.appearance import unchanged
 from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.mapping.sources import Link, Source
 from ovmono3d_core.mapping.store import Store
-from ovmono3d_core.mapping.visibility import clear_views, in_sight
+from ovmono3d_core.mapping.visibility import clear_views, in_picture, in_sight
 from ovmono3d_core.tracking import Tracks
 from ovmono3d_core.tracking.batches import lengths
 
@@ -160,6 +160,8 @@ class ObjectMap:
             sought = np.zeros(len(store.labels) + 1, bool)
             sought[list(map(store.code, tracks.prompts))] = True
             unseen = unseen[sought[table["label"][unseen]]]
+        if tracks.camera_from_searched is not None:  # nor what has come into view since that picture
+            unseen = in_picture(table, unseen, camera, pose @ tracks.camera_from_searched)
         missed, boxes = clear_views(table, unseen, camera, pose, tracks.detections, depth)
         excusable = store.miss(missed, min(source.clock - source.key_frame_clock, _LONGEST_MISS))
         if tracks.thumbnail is not None and excusable.any():

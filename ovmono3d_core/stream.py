@@ -115,10 +115,11 @@ class Stream:
             self._has_waited = False
         detected = time.perf_counter()
 
+        searched = None if self._pending is None else self._pending.frame
         stages = self._take_key_frame(frame)
         if stages is None:
             self._triangulate(frame)
-        tracks = self._tracks(frame, key_frame=stages is not None)
+        tracks = self._tracks(frame, None if stages is None else searched)
         self._returned_at = time.perf_counter()
         tracks.stage_seconds.update(
             stages or {}, follow=followed - started, track=self._returned_at - detected
@@ -240,7 +241,9 @@ class Stream:
             if (depths := self._points.depths(frame)) is not None:
                 self._objects.triangulate(frame, self._points.pixels, depths)
 
-    def _tracks(self, frame: Frame, key_frame: bool) -> Tracks:
+    def _tracks(self, frame: Frame, key_frame: Frame | None) -> Tracks:
+        """`key_frame` is the one whose detections came with this frame, if any."""
+        is_late = key_frame is not None and key_frame is not frame
         rows, settings = self._objects.rows, self._searched
         boxes = rows["box"]
         shown = evidence.is_shown(rows["evidence"]) & stands_in(settings.region, boxes["tight_boxes2d"])
@@ -258,11 +261,12 @@ class Stream:
             *velocity.estimate(rows["motion"], boxes, frame),
             measured=boxes["measured"],
             seconds=frame.seconds,
-            key_frame=key_frame,
+            key_frame=key_frame is not None,
             searched=not self._objects.is_first,
             prompts=settings.prompts,
             source=self._objects.tracker.source,
             thumbnail=cv2.pyrDown(frame.gray) if key_frame else None,
+            camera_from_searched=frame.camera_from(key_frame) if key_frame and is_late else None,
         )
         if self._odometry is None:
             return tracks

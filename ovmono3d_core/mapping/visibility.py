@@ -23,6 +23,16 @@ def in_sight(near: Neighbours, camera: Camera, map_from_camera: np.ndarray) -> n
     return near.rows[is_ahead & (near.ranges <= _MARGIN * camera.K[0, 0] * near.detectable)]
 
 
+def in_picture(
+    objects: np.ndarray, rows: np.ndarray, camera: Camera, map_from_camera: np.ndarray
+) -> np.ndarray:
+    """Those of `rows` whose places are mostly inside the image."""
+    turn = map_from_camera[:3, :3]
+    centers = (objects["center"][rows] - map_from_camera[:3, 3]) @ turn
+    _, outside = outlines(camera, corners(centers, objects["size"][rows], turn.T @ objects["rotation"][rows]))
+    return rows[(outside < _MOST_HIDDEN) & (centers[:, 2] > _widest_cosine(camera) * lengths(centers))]
+
+
 def clear_views(
     objects: np.ndarray,
     rows: np.ndarray,

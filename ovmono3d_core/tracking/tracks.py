@@ -27,6 +27,7 @@ class Tracks:
         source: A number that differs between trackers, whose ids may collide.
         stage_seconds: The time that each stage of this frame took.
         thumbnail: From a stream's key frame, a small grey copy of the picture, for an `ObjectMap`.
+        camera_from_searched: If the detections came late, the 4x4 pose from which their picture was taken.
     """
 
     detections: Detections
@@ -41,6 +42,7 @@ class Tracks:
     source: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)
     thumbnail: np.ndarray | None = field(default=None, repr=False)
+    camera_from_searched: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not len(self.measured):

@@ -166,6 +166,16 @@ def test_an_object_that_was_hidden_by_something_unknown_gets_its_id_back(remembe
     assert eye.watch(CHAIRS, looking()) == remembered.objects.ids == [1, 2]
 
 
+@pytest.mark.parametrize("yaw_deg, ids", [(5, []), (50, [1, 2]), (180, [1, 2])])
+def test_late_detections_miss_only_what_their_own_picture_showed(remembered, eye, yaw_deg, ids):
+    eye.watch(CHAIRS, looking())
+    late = np.linalg.inv(looking()) @ looking(yaw_deg=yaw_deg)
+    for step in range(1, 5):
+        tracks = eye.tracker.update(Detections.empty(), eye.seconds + step, looking())
+        remembered.update(replace(tracks, camera_from_searched=late), CAMERA, looking())
+    assert remembered.objects.ids == ids
+
+
 def scenery(seed):
     return cv2.resize(np.random.default_rng(seed).integers(40, 200, (30, 40), np.uint8), (320, 240))
 

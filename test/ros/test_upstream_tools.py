@@ -124,9 +124,9 @@ def test_a_still_object_stays_put_and_the_service_answers_in_any_frame(rig, odom
 def test_the_first_request_for_a_frame_waits_for_tf(rig):
     for label in ("deactivate", "activate"):  # forgets TF
         assert rig.client.call(ChangeState, "change_state", transition=Transition(label=label)).success
-    rig.set(tf_timeout=0)
+    rig.set(tf_timeout=0, prompts=[])  # only the request runs the networks
     with rig.stream(10):
-        response = rig.client.call(Detect, "detect", frame_id="base_link")
+        response = rig.client.call(Detect, "detect", prompts=["motorcycle"], frame_id="base_link")
     assert response.status == response.FOUND, response.message
 
 
