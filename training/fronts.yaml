@@ -1,19 +1,11 @@
-# Adds the head that tells front from back to weights that lack it. A CPU does it in minutes.
-model: crop
-init: open
-hold_out: 0
+# The last step to the shipped `open` weights: only the head that tells front from back learns.
+extends: lift_head.yaml
+init: runs/lift_head/weights.safetensors
 options:
   fronts: only
-  cached_views: 2
-  detected_frames: 0
-  terms: They were trained on openly licensed synthetic data alone, and may be used commercially (Apache-2.0).
-only: [car, van, truck, bus, person, cyclist, motorcyclist, bicycle, motorcycle, forklift, chair]
+  cached_views: [2, 3]
 data:
-  - {path: datasets/streets/train.json}
-  - {path: datasets/others/train.json}
-steps: 600
-batch: 8
+  - {path: datasets/rooms/train.json, weight: 0.3}
+  - {path: datasets/roads/train.json, weight: 0.7}
 learning_rate: 3.0e-3
-warmup: 50
-weight_decay: 0.05
-workers: 0
+weight_decay: 0.3

@@ -1,4 +1,4 @@
-# The shipped `open` weights, from openly licensed synthetic data alone.
+# The first step to the shipped `open` weights, from openly licensed synthetic data alone.
 extends: lift.yaml
 options:
   layers: 6
