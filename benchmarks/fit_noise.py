@@ -3,7 +3,8 @@
     python benchmarks/fit_noise.py DATA/kitti/train.json DATA/indoor/train.json [MORE ...]
 
 Each file is one camera, and all count alike. The fit makes the true centres of detected objects likeliest,
-with the ground as given and with it withheld. The table shows each camera under a fit that left it out.
+both as they are given and with the ground withheld and some sizes made vague: datasets label only things of
+well known size, and users name others too. The table shows each camera under a fit that left it out.
 """
 
 import argparse
@@ -34,6 +35,7 @@ SOLVED = {
     "table_shape": (1.0, 1.4, 2.0, 3.0, 4.0),
 }
 WIDENED = list(product((0.8, 0.9, 1.0, 1.1, 1.2, 1.35, 1.5), (0.03, 0.045, 0.06, 0.08, 0.1)))
+VAGUE_STD = 0.5  # of the log of a size
 LEAST_INSIDE = 93  # percent, on every camera: filters take the covariance for a Gaussian's
 FREEDOM, CHI2_95 = 10, 7.815  # Student's t keeps a few wrong labels from deciding the fit
 Factors = tuple[float, ...]  # in the order of `SOLVED`
@@ -41,7 +43,7 @@ Factors = tuple[float, ...]  # in the order of `SOLVED`
 
 def observations(detector: Detector, path: Path, count: int) -> Iterator[tuple]:
     """For each frame: the networks' outputs, the boxes that match a truth, and those truths' centres."""
-    dataset = open_dataset(path)
+    dataset, rng = open_dataset(path), np.random.default_rng(0)
     for frame in list(dataset.frames)[:: max(round(dataset.length / count), 1)]:
         rgb, camera, truths = frame.load_rgb(), frame.camera, frame.truths.boxes
         found = detector.detect2d(rgb, camera, [name for name in dataset.categories if name in truths.labels])
@@ -54,8 +56,22 @@ def observations(detector: Detector, path: Path, count: int) -> Iterator[tuple]:
         overlaps = box_iou(truths.boxes2d, found.boxes2d) * alike
         matched = (overlaps.max(axis=1) > 0.5) & truths.sizes.all(axis=1)
         rows, centers = overlaps.argmax(axis=1)[matched], truths.centers[matched]
-        for view in [camera] if camera.ground is None else [camera, replace(camera, ground=None)]:
-            yield (seen._replace(rgb=None, camera=view), *estimated), scene, rows, centers
+        seen = seen._replace(rgb=None)
+        groundless = seen._replace(camera=replace(camera, ground=None))
+        for view in seen, with_vague_sizes(groundless, rng):
+            yield (view, *estimated), scene, rows, centers
+
+
+def with_vague_sizes(seen: LiftInput, rng: np.random.Generator) -> LiftInput:
+    """Half of the objects become like a "box": of any size, and as often off the floor as on it."""
+    priors, vague = seen.priors, rng.random(len(seen.labels)) < 0.5
+    return seen._replace(
+        priors=priors._replace(
+            log_size=priors.log_size + (vague * rng.normal(0, VAGUE_STD, len(vague)))[:, None],
+            scale_std=np.hypot(priors.scale_std, vague * VAGUE_STD),
+            on_ground=np.where(vague, 0.5, priors.on_ground),
+        )
+    )
 
 
 def figures(frames: list[tuple], factors: Factors) -> np.ndarray:

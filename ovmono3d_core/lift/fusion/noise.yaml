@@ -3,8 +3,8 @@ version: 1
 factors:
   network_shape: 1.7
   network_scale: 2.2
-  table_shape: 3.0
-  scene: 2.0
-  scene_scale: 2.5
-  result: 1.2
-  center: 0.045
+  table_shape: 2.0
+  scene: 2.8
+  scene_scale: 1.0
+  result: 1.35
+  center: 0.03
