@@ -24,6 +24,7 @@ from ovmono3d_core.settings import DetectorSettings
 
 COMMITTED = Path(__file__).with_name("accuracy_check.json")
 VERSION = 1
+MOST_BOXES = 40  # a frame. Those past it score almost nothing, and lifting them took a third of the time
 Figures = dict[str, dict[str, float]]  # by set, then by the key of the evaluation report
 
 
@@ -66,7 +67,7 @@ MEAN_SLACK = 0.5
 def measure(data: Path, names: list[str], settings: DetectorSettings) -> Figures:
     figures, options = {}, EvalSettings()
     for mode in dict.fromkeys(SUBSETS[name].mode for name in names):
-        chosen = settings.replace(mode=mode)
+        chosen = settings.replace(mode=mode, max_detections=MOST_BOXES)
         with closing(Detector(**dict(for_average_precision(chosen)))) as detector:
             for name in (name for name in names if SUBSETS[name].mode == mode):
                 dataset = open_dataset(data / name / "val.json")
