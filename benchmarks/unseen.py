@@ -1,12 +1,13 @@
-"""Three figures that `accuracy.py` does not give.
+"""Four figures that `accuracy.py` does not give.
 
-    python benchmarks/unseen.py DATA [--only range facing cut] [detector options]
+    python benchmarks/unseen.py DATA [--only range facing cut steady] [detector options]
 
 range   On the frames of kitchen/video.json that have depth, which the detector is not given: the median
         relative error of the z of each mug and book that is wholly in view.
 facing  The share of found cars whose front is within 45 degrees of the truth.
 cut     A third of each clearly seen object is left in view, by cutting the image beside or below it, or by
         hiding its lower part behind a plain slab. The share of those found whose range is off by over half.
+steady  How far an indoor object's range moves when the picture is mirrored, or loses a tenth at each border.
 """
 
 import argparse
@@ -100,8 +101,34 @@ def cut_off(detector: Detector, data: Path) -> None:
         print(f"{kind}: {len(errors)} of {len(values)} found, {np.mean(errors > 0.5):.1%} off by over half")
 
 
+def steady(detector: Detector, data: Path) -> None:
+    moves: dict[str, list[float]] = {"mirrored": [], "cropped": []}
+    for frame in islice(open_dataset(data / "indoor/val.json").frames, 0, None, 3):
+        rgb, camera, prompts = frame.load_rgb(), frame.camera, sorted(set(frame.truths.boxes.labels))
+        width, height, x, y = camera.width, camera.height, camera.width // 10, camera.height // 10
+        found, flipped = detector(rgb, camera, prompts=prompts), camera.K.copy()
+        flipped[0, 2] = width - 1 - flipped[0, 2]
+        mirrored = replace(camera, K=flipped, up=camera.up * (-1, 1, 1))
+        moved = camera.K - [[0, 0, x], [0, 0, y], [0, 0, 0]]
+        cropped = replace(camera, K=moved, width=width - 2 * x, height=height - 2 * y, cropped=True)
+        boxes = found.tight_boxes2d
+        for kind, image, seen_by, expected in (
+            ("mirrored", rgb[:, ::-1], mirrored, boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0) * 2),
+            ("cropped", rgb[y:-y, x:-x], cropped, boxes - (x, y) * 2),
+        ):
+            again = detector(np.ascontiguousarray(image), seen_by, prompts=prompts)
+            alike = np.array(found.labels, str)[:, None] == np.array(again.labels, str)
+            first, second = np.nonzero(alike & (box_iou(expected, again.tight_boxes2d) > 0.8))
+            ranges = (
+                np.linalg.norm(centers, axis=1) for centers in (again.centers[second], found.centers[first])
+            )
+            moves[kind].extend(np.abs(np.divide(*ranges) - 1))
+    for kind, values in moves.items():
+        print(f"{kind}: {len(values)} ranges move by {np.percentile(values, 90):.1%} at the 90th percentile")
+
+
 def main() -> None:
-    measures = {"range": kitchen_range, "facing": facing, "cut": cut_off}
+    measures = {"range": kitchen_range, "facing": facing, "cut": cut_off, "steady": steady}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=measures, default=measures)
