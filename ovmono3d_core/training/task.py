@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 TASKS = {
     "crop": "ovmono3d_core.training.crop_task:CropTask",
-    "scene": "ovmono3d_core.training.scene_task:SceneTask",
     "paper": "ovmono3d_core.training.paper_task:PaperTask",
     "gdino3d": "ovmono3d_core.training.gdino_task:GroundingDinoTask",
+    "scene": "ovmono3d_core.training.scene_task:SceneTask",
 }
 
 

@@ -91,7 +91,9 @@ def test_traffic_lands_on_the_sites_road_until_the_pole_moves(rig, send_boxes, d
     alone = detector.lift(rig.rgb, lens.mounted(7, 12.3, 0), sent[0], ["car"] * 4).transformed(pose)
     assert found.centers == pytest.approx(alone.centers, abs=0.05)
     # The picture shows no cars, so only the road places them.
-    assert np.median(np.linalg.norm(found.centers - truth, axis=1)) < 2
+    frames = [(answer, truth), *(traffic(12.3) for _ in range(7))]
+    offsets = [detections_from_message(answer).centers - truth for answer, truth in frames]
+    assert np.median(np.linalg.norm(offsets, axis=2)) < 1.2
     assert found.corners[..., 2].min(axis=1) == pytest.approx(0, abs=1e-6)
 
     warning = "do not stand on the configured ground"
