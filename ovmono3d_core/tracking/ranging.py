@@ -51,7 +51,7 @@ def measure(boxes: np.ndarray, camera: Camera, pixels: np.ndarray, depths: Depth
     usable = fitting & (np.hypot(*errors) < _LARGEST_ERROR)
     priors = log_range_variances(boxes)
 
-    indices, used = own_points(boxes, pixels, _behind(boxes, pixels, inverse, errors[0], usable))
+    indices, used = own_points(boxes, pixels, _behind(boxes, pixels, rays, ranges, errors[0], usable))
     enters, ways = crossings(boxes, rays[indices])
     extents = (ways * used).sum(axis=1) / (enters * used + 1e-12).sum(axis=1)
     shifts, insides = np.log(ranges[indices] / enters), SURFACE_INSIDE * extents + 1e-4
@@ -80,19 +80,24 @@ def measure(boxes: np.ndarray, camera: Camera, pixels: np.ndarray, depths: Depth
 
 
 def _behind(
-    boxes: np.ndarray, pixels: np.ndarray, inverse: np.ndarray, errors: np.ndarray, usable: np.ndarray
+    boxes: np.ndarray,
+    pixels: np.ndarray,
+    rays: np.ndarray,
+    ranges: np.ndarray,
+    errors: np.ndarray,
+    usable: np.ndarray,
 ) -> np.ndarray:
     """Boxes x points: which points lie beyond a cuboid, even if most of those in its box are on its front.
 
     A 2D box holds more than its object, and what shows through the rest of it is not hidden.
     """
     indices, used = gathered(points_in(boxes["tight_boxes2d"], pixels) & usable)
-    depths, halves = (
-        boxes["centers"][:, 2],
-        (np.abs(boxes["rotations"][:, 2]) * boxes["sizes"]).sum(axis=1) / 2,
-    )
-    backs = medians(inverse[indices], used) * (depths - halves) / np.maximum(depths + halves, 1e-9)
-    return usable & (inverse * (1 + 2 * errors) < backs[:, None])
+    scales = medians(ranges[indices] / crossings(boxes, rays[indices])[0], used)  # its own range is a guess
+    behind = points_in(boxes["tight_boxes2d"], pixels, 1) & usable
+    rows, points = np.nonzero(behind)
+    enters, ways = crossings(boxes[rows], rays[points, None])
+    behind[rows, points] = ranges[points] / (1 + 2 * errors[points]) > scales[rows] * (enters + ways)[:, 0]
+    return behind & used.any(axis=1, keepdims=True)
 
 
 def _support(

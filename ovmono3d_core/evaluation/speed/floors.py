@@ -46,9 +46,8 @@ def frame_operations(entry: Path, size: tuple[int, int], objects: int, max_tiles
     (stage,) = (stage for stage in signature.stages if not stage.exact)
     model = core().read_model(entry.with_name("graphs") / f"{stage.name}.onnx")
     if "views" not in stage.inputs:
-        return operations(
-            model, [signature.with_rows(n, signature.shapes[n][0], objects) for n in stage.inputs]
-        )
+        rows = 1 if list(signature.batches) == [1] else objects  # the scene model runs once for them all
+        return operations(model, [signature.with_rows(n, signature.shapes[n][0], rows) for n in stage.inputs])
     views = plan_views(*size, read_layout(entry), max_tiles)
     return sum(operations(model, [(1, view.height, view.width, 3)]) for view in views)
 
