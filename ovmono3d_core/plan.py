@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ovmono3d_core import cache
+from ovmono3d_core.compiled import keep_code_in
 from ovmono3d_core.detect.detector2d import open_detector2d
 from ovmono3d_core.detect.road_users import RoadUsers
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.engines import cache
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import nms
 from ovmono3d_core.lift.registry import open_lifter
@@ -30,6 +31,7 @@ class Models:
     """What a `Detector` loads once: the 2D detector, the lifter and the size table."""
 
     def __init__(self, settings: DetectorSettings) -> None:
+        keep_code_in(settings.cache_dir)
         self.detector2d = detector2d = open_detector2d(settings)
         self.lifter = open_lifter(settings, detector2d.backend)
         names, _ = read_table()

@@ -3,10 +3,10 @@
 import argparse
 
 from ovmono3d_core import samples
+from ovmono3d_core.cache import cache_root
 from ovmono3d_core.cli import options
 from ovmono3d_core.detect import owl
 from ovmono3d_core.detector import Detector
-from ovmono3d_core.engines.cache import cache_root
 from ovmono3d_core.engines.network import obtain_graphs
 from ovmono3d_core.lift.registry import network_specs
 from ovmono3d_core.settings import DetectorSettings

@@ -121,8 +121,8 @@ def run(arguments: argparse.Namespace) -> int:
     if any(state.startswith(("MISSING", "BROKEN")) for state in to_run):
         return 1
 
+    from ovmono3d_core.cache import cache_root
     from ovmono3d_core.engines.backends import survey
-    from ovmono3d_core.engines.cache import cache_root
 
     print("Backends", *survey(), sep="\n  ")
     root = cache_root(arguments.cache_dir)

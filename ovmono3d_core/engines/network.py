@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
-from ovmono3d_core.engines import cache, check, usage
+from ovmono3d_core import cache
+from ovmono3d_core.engines import check, usage
 from ovmono3d_core.engines.backends import BACKENDS, choices, import_backend
 from ovmono3d_core.engines.child import CrashError, run_in_child
 from ovmono3d_core.engines.gpu import BackendError, UnavailableError, has_gpu

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ovmono3d_core.engines import cache
+from ovmono3d_core import cache
 
 Shape = Sequence[int]
 Arrays = Mapping[str, np.ndarray]

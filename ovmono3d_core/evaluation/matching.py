@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.geometry.iou import Cuboids
 
 _BATCH = 100_000  # pairs held at a time before they are sifted
@@ -63,10 +62,6 @@ def best_of_each(owners: np.ndarray, merits: np.ndarray, eligible: np.ndarray) -
     pairs = np.flatnonzero(eligible)
     pairs = pairs[np.argsort(-merits[pairs], kind="stable")]
     return pairs[firsts(owners[pairs])]
-
-
-def paired_iou2d(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return box_iou(a[:, None], b[:, None])[:, 0, 0]
 
 
 def paired_overlaps(

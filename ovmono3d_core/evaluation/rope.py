@@ -3,7 +3,8 @@
 import numpy as np
 
 from ovmono3d_core.evaluation.figures import mean
-from ovmono3d_core.evaluation.matching import best_of_each, paired_iou2d, pairs_within_groups
+from ovmono3d_core.evaluation.matching import best_of_each, pairs_within_groups
+from ovmono3d_core.geometry.boxes2d import paired_iou
 from ovmono3d_core.io.datasets.kitti_format import BOTTOM, BOX2D, HEIGHT_WIDTH_LENGTH, YAW
 
 _TERMS = ("acs", "aos", "aas", "ags")  # centre, orientation, area, ground corners
@@ -15,7 +16,7 @@ def similarities(
     """Mean percentages over pairs of KITTI lines that are each other's best match in 2D."""
 
     def iou(detection: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return paired_iou2d(rows[detection, BOX2D], true_rows[truth, BOX2D])
+        return paired_iou(rows[detection, BOX2D], true_rows[truth, BOX2D])
 
     detection, truth = pairs_within_groups(frames, true_frames, lambda *pair: iou(*pair) > 0.5)
     usable = _tall_and_ahead(rows)[detection] & _tall_and_ahead(true_rows)[truth]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.evaluation.matching import may_touch, paired_iou2d, paired_overlaps, pairs_within_groups
+from ovmono3d_core.evaluation.matching import may_touch, paired_overlaps, pairs_within_groups
+from ovmono3d_core.geometry.boxes2d import paired_iou
 from ovmono3d_core.geometry.iou import Cuboids, cuboid_iou
 from ovmono3d_core.io.datasets.frames import KittiLabels, Truths
 from ovmono3d_core.prompts import prompt_key
@@ -79,10 +80,10 @@ class Table:
         touch = may_touch(found.cuboids, truths.cuboids)
 
         def near(detection: np.ndarray, truth: np.ndarray) -> np.ndarray:
-            in_the_image = paired_iou2d(found.boxes2d[detection], truths.boxes2d[truth]) > 0.25
+            in_the_image = paired_iou(found.boxes2d[detection], truths.boxes2d[truth]) > 0.25
             return (in_the_image | touch(detection, truth)) & (found.categories[detection] >= 0)
 
         # One row per pair of the same frame and category that is near in 2D or in 3D.
         self.detection, self.truth = pairs_within_groups(found.groups, truths.groups, near)
-        self.iou2d = paired_iou2d(found.boxes2d[self.detection], truths.boxes2d[self.truth])
+        self.iou2d = paired_iou(found.boxes2d[self.detection], truths.boxes2d[self.truth])
         self.iou3d = paired_overlaps(cuboid_iou, found.cuboids, truths.cuboids, self.detection, self.truth)

@@ -2,8 +2,32 @@
 
 import numpy as np
 
-_NMS_BLOCK = 160  # boxes that are settled at a time
-_EARLIER = ~np.tri(_NMS_BLOCK, dtype=bool)
+from ovmono3d_core.compiled import compiled, floats, inner, integers
+
+Box = tuple[float, float, float, float]
+
+
+@inner
+def box_at(boxes: np.ndarray, row: int) -> Box:
+    return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+
+
+@inner
+def intersection(a: Box, b: Box) -> float:
+    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+    return max(width, 0.0) * max(height, 0.0)
+
+
+@inner
+def area(box: Box) -> float:
+    return intersection(box, box)
+
+
+@inner
+def iou(a: Box, b: Box) -> float:
+    """An empty box overlaps nothing."""
+    shared = intersection(a, b)
+    return shared / (area(a) + area(b) - shared) if shared > 0 else 0.0
 
 
 def box_areas(boxes: np.ndarray) -> np.ndarray:
@@ -12,23 +36,35 @@ def box_areas(boxes: np.ndarray) -> np.ndarray:
 
 
 def box_intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The area shared by each pair: ...xAxB."""
-    # Small, contiguous and reused arrays make this several times as fast.
-    a, b = a[..., None, :], b.swapaxes(-1, -2).copy()[..., None, :]
-    widths, heights = (np.minimum(a[..., end], b[..., end, :, :]) for end in (2, 3))
-    for start, lengths in enumerate((widths, heights)):
-        lengths -= np.maximum(a[..., start], b[..., start, :, :])
-        np.maximum(lengths, np.zeros(lengths.shape[-1], lengths.dtype), out=lengths)
-    widths *= heights
-    return widths
+    """The area shared by each pair: AxB."""
+    return _overlaps(floats(a), floats(b), False)
 
 
 def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Intersection over union of each pair: ...xAxB. An empty box overlaps nothing."""
-    shared = box_intersections(a, b)
-    unions = np.maximum(box_areas(a), 1e-12)[..., :, None] + box_areas(b)[..., None, :]
-    unions -= shared
-    return np.divide(shared, unions, out=unions)
+    """Intersection over union of each pair: AxB."""
+    return _overlaps(floats(a), floats(b), True)
+
+
+@compiled
+def _overlaps(a: np.ndarray, b: np.ndarray, over_union: bool) -> np.ndarray:
+    table = np.empty((len(a), len(b)))
+    for row, column in np.ndindex(table.shape):
+        pair = box_at(a, row), box_at(b, column)
+        table[row, column] = iou(*pair) if over_union else intersection(*pair)
+    return table
+
+
+def paired_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of each box with the one in the same row."""
+    return _paired_iou(floats(a), floats(b))
+
+
+@compiled
+def _paired_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    overlaps = np.empty(len(a))
+    for row in range(len(a)):
+        overlaps[row] = iou(box_at(a, row), box_at(b, row))
+    return overlaps
 
 
 def nms(
@@ -42,7 +78,7 @@ def nms(
 
     Args:
         boxes: (N, 4), best first.
-        labels: (N,).
+        labels: (N,) whole numbers.
         same_label_iou: A box goes if it overlaps a better one of its label by more than this.
         any_label_iou: The same, for a better box of another label.
         most: How many to stop at.
@@ -50,23 +86,21 @@ def nms(
     Returns:
         The rows that are kept, in order.
     """
+    most = len(boxes) if most is None else most
+    return _nms(floats(boxes), integers(labels), float(same_label_iou), float(any_label_iou), most)
 
-    def suppresses(better: np.ndarray, worse: np.ndarray) -> np.ndarray:
-        overlaps = box_iou(boxes.take(better, axis=0), boxes.take(worse, axis=0))
-        same = labels[better, None] == labels[worse]
-        return (same & (overlaps > same_label_iou)) | (~same & (overlaps > any_label_iou))
 
-    kept = np.empty(0, int)
-    for first in range(0, len(boxes), _NMS_BLOCK):
-        block = np.arange(first, min(first + _NMS_BLOCK, len(boxes)))
-        if len(kept):
-            block = block[~suppresses(kept, block).any(axis=0)]
-        beats = suppresses(block, block) & _EARLIER[: len(block), : len(block)]
-        # A box lives if no living one beats it. Each pass settles at least one more, and a few settle all.
-        alive = ~beats.any(axis=0)
-        while ((survivors := ~beats[alive].any(axis=0)) != alive).any():
-            alive = survivors
-        kept = np.concatenate([kept, block[alive]])
-        if most is not None and len(kept) >= most:
+@compiled
+def _nms(boxes: np.ndarray, labels: np.ndarray, same_label: float, any_label: float, most: int) -> np.ndarray:
+    kept, count = np.empty(len(boxes), np.int64), 0
+    for row in range(len(boxes)):
+        if count == most:
             break
-    return kept[:most]
+        for better in kept[:count]:
+            limit = same_label if labels[better] == labels[row] else any_label
+            if iou(box_at(boxes, better), box_at(boxes, row)) > limit:
+                break
+        else:
+            kept[count] = row
+            count += 1
+    return kept[:count]

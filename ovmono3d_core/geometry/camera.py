@@ -1,17 +1,28 @@
 """A calibrated camera: pixels to rays and back, and what is known of how it is mounted."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ovmono3d_core.compiled import floats
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.geometry.ground import up_from_angles
-from ovmono3d_core.geometry.vectors import unit
+from ovmono3d_core.geometry.ground import UPRIGHT, up_from_angles
+from ovmono3d_core.geometry.lens import (
+    FISHEYE,
+    PINHOLE,
+    POLYNOMIAL,
+    Lens,
+    pinhole_rays,
+    pixels_of,
+    sensor_tilt,
+)
+from ovmono3d_core.geometry.vec3 import Vec3
 
 _UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-9)
+_NO_DISTORTION: tuple[float, ...] = 12 * (0.0,)
 
 
 def _numbers(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -45,6 +56,15 @@ class Distortion:
         if len(values) not in counts:
             raise InputError(f"distortion has {len(values)} coefficients; its model takes one of {counts}")
         object.__setattr__(self, "coefficients", tuple(values.tolist()))
+
+
+class Mount(NamedTuple):
+    """What a `Camera` knows of its mount, for compiled code."""
+
+    up: Vec3  # towards the top of the picture, if nothing is known
+    height: float  # 0 if it is not known
+    pitch_known: bool
+    roll_known: bool
 
 
 @dataclass(init=False, eq=False)
@@ -129,30 +149,35 @@ class Camera:
         """This camera, without its `up` and `ground` if their pitch is only a guess."""
         return self if self.up is None or self.pitch_known else replace(self, up=None, ground=None)
 
+    @property
+    def mount(self) -> Mount:
+        x, y, z = (UPRIGHT if self.up is None else self.up).tolist()
+        height = 0.0 if self.ground is None else float(self.ground[3])
+        return Mount((x, y, z), height, bool(self.pitch_known), bool(self.angles_known[1]))
+
+    @property
+    def lens(self) -> Lens:
+        model, values, matrix = PINHOLE, _NO_DISTORTION, self.K
+        if self.distortion:
+            model = FISHEYE if self.distortion.fisheye else POLYNOMIAL
+            values = self.distortion.coefficients + _NO_DISTORTION
+            if values[12] or values[13]:
+                matrix = matrix @ sensor_tilt(values[12], values[13])
+        first, second, third = map(tuple, matrix.tolist())
+        return Lens(model, values[:12], (first, second, third))
+
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Unit rays (...x3) through pixels (...x2)."""
-        (fx, skew, cx), (below, fy, cy), _ = self.K.tolist()
-        inverse = np.array([[fy, -below], [-skew, fx]]) / (fx * fy - skew * below)
-        plane = (np.asarray(pixels, dtype=float).reshape(-1, 2) - (cx, cy)) @ inverse
-        rays = np.ones((len(plane), 3))
-        rays[:, :2] = _undistort(plane, self.distortion) if self.distortion and len(plane) else plane
-        return unit(rays).reshape(*np.shape(pixels)[:-1], 3)
+        pixels = floats(pixels)
+        rays = pinhole_rays(floats(self.K), pixels.reshape(-1, 2))
+        if self.distortion and len(rays):
+            rays = pinhole_rays(np.eye(3), _undistort(rays[:, :2] / rays[:, 2:], self.distortion))
+        return rays.reshape(*pixels.shape[:-1], 3)
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """Pixels (...x2) of points (...x3); NaN for those not in front of the camera."""
-        flat = np.asarray(points, dtype=float).reshape(-1, 3).T.copy()  # NumPy is faster along long rows
-        flat /= np.where(flat[2] > 1e-9, flat[2], np.nan)
-        if self.distortion and flat.size:
-            flat[:2] = _distort(flat[:2].T.copy(), self.distortion).T
-        return (flat.T @ self.K[:2].T).reshape(*np.shape(points)[:-1], 2)
-
-
-def _distort(plane: np.ndarray, distortion: Distortion) -> np.ndarray:
-    coefficients = np.array(distortion.coefficients)
-    if distortion.fisheye:
-        return cv2.fisheye.distortPoints(plane[:, None], np.eye(3), coefficients).reshape(-1, 2)
-    points = np.column_stack([plane, np.ones(len(plane))])
-    return cv2.projectPoints(points, np.zeros(3), np.zeros(3), np.eye(3), coefficients)[0].reshape(-1, 2)
+        points = floats(points)
+        return pixels_of(self.lens, points.reshape(-1, 3)).reshape(*points.shape[:-1], 2)
 
 
 def _undistort(plane: np.ndarray, distortion: Distortion) -> np.ndarray:

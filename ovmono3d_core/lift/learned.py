@@ -7,7 +7,7 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.engines.network import open_network
 from ovmono3d_core.engines.spec import NetworkSpec
-from ovmono3d_core.geometry.boxes2d import box_iou
+from ovmono3d_core.geometry.boxes2d import paired_iou
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.cropping import run_on_crops
@@ -64,7 +64,7 @@ def detections_from(
     cuboids = widened(placed_together(cuboids, seen, scene, noise), noise)
     cuboids = facing_front(cuboids, seen, windows, estimates.fronts)
     boxes, _ = outlines(seen.camera, corners(*cuboids[:3]))
-    agree = box_iou(boxes[:, None], seen.boxes[:, None])[:, 0] > _LEAST_OVERLAP
+    agree = paired_iou(boxes, seen.boxes)[:, None] > _LEAST_OVERLAP
     return Detections(seen.labels, scores, np.where(agree, boxes, seen.boxes), *cuboids, seen.boxes)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ovmono3d_core.cache import entry_name
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.detector import Detector
-from ovmono3d_core.engines.cache import entry_name
 from ovmono3d_core.io.datasets import Frame
 from ovmono3d_core.io.outputs import atomic_output
 

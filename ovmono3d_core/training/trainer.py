@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ovmono3d_core.engines.cache import cache_root
+from ovmono3d_core.cache import cache_root
 from ovmono3d_core.errors import EngineError, InputError
 from ovmono3d_core.evaluation.process_group import ProcessGroup
 from ovmono3d_core.io.datasets import Dataset

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -15,6 +16,17 @@ def test_a_ray_projects_to_its_pixel(distortion):
     camera = Camera(K, 640, 480, distortion=distortion)
     pixels = np.random.default_rng(0).uniform(0, (640, 480), (200, 2))
     assert camera.project(7 * camera.rays(pixels)) == pytest.approx(pixels, abs=1e-3)
+
+
+@pytest.mark.parametrize(("count", "fisheye"), [(4, True), *((count, False) for count in (4, 5, 8, 12, 14))])
+def test_each_lens_model_projects_as_opencv_does(count, fisheye):
+    rng = np.random.default_rng(count)
+    for coefficients in rng.uniform(-0.1, 0.1, (10, count)):
+        points = np.vstack([(0, 0, 1), rng.uniform((-1, -1, 1), (1, 1, 3), (20, 3))])
+        opencv = cv2.fisheye if fisheye else cv2
+        expected = opencv.projectPoints(points[:, None], np.zeros(3), np.zeros(3), K, coefficients)[0][:, 0]
+        camera = Camera(K, 640, 480, distortion=Distortion(tuple(coefficients), fisheye))
+        assert camera.project(points) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_plain_fisheye_maps_angle_to_radius():

@@ -20,7 +20,7 @@ from ovmono3d.srv import Detect
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
-from ovmono3d_core.engines.cache import cache_root
+from ovmono3d_core.cache import cache_root
 
 EXIT_SECONDS = 2
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
-from ovmono3d_core.engines import cache
+from ovmono3d_core import cache
 from ovmono3d_core.engines.openvino.library import core, ov
 from ovmono3d_core.errors import EngineError
 from ovmono3d_core.evaluation.speed.turns import Peer

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ovmono3d_core import cache
 from ovmono3d_core.detect.owl import network_specs
-from ovmono3d_core.engines import cache
 from ovmono3d_core.engines.child import run_in_child
 from ovmono3d_core.errors import EngineError
 
