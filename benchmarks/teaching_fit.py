@@ -27,11 +27,12 @@ from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.images import read_rgb
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.prompts import singular_key
+from ovmono3d_core.teaching.colours import COLOURS, colour_histograms
 from ovmono3d_core.teaching.crops import cut
 from ovmono3d_core.teaching.examples import Examples
 from ovmono3d_core.teaching.matching import FITTED, Matcher, Query, box_terms
 from ovmono3d_core.teaching.pictures import Picture
-from ovmono3d_core.teaching.regions import COLOURS, FEATURES, Regions, colour_histograms
+from ovmono3d_core.teaching.regions import FEATURES, Regions
 from ovmono3d_core.teaching.teacher import EncodedPicture, Teacher, collect_examples
 
 SPACE_ROUNDS, SHIFT_ROUNDS, WEIGHT_ROUNDS, HELD_ROUND = range(6), range(2), (6, 7, 8), 9

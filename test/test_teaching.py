@@ -13,6 +13,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.images import read_rgb, write_rgb
 from ovmono3d_core.roadside.changes import ViewCache
+from ovmono3d_core.teaching.colours import colour_histograms
 from ovmono3d_core.teaching.examples import read_taught
 from ovmono3d_core.teaching.folders import read_examples
 from ovmono3d_core.teaching.pictures import read_data_set
@@ -193,3 +194,18 @@ def test_the_teach_command_reports_its_gain_and_writes_a_versioned_file(detector
             read_taught(tmp_path / "changed")
     with pytest.raises(InputError, match="is not replaced"):
         detector.save_taught(tmp_path / "data.yaml")
+
+
+def test_the_tabulated_colour_histogram_is_that_of_the_fitted_formula():
+    def soft_bins(value, reach, count):
+        place = (np.clip(value / reach, -1, 1) + 1) * (count - 1) / 2
+        shares = np.exp(-0.5 * ((place - np.arange(count)) / 0.55) ** 2)
+        return shares / shares.sum()
+
+    for colour in np.random.default_rng(0).integers(0, 256, (50, 3)):
+        red, green, blue = (colour + 8) / (colour + 8).sum()
+        warm = soft_bins(np.arcsinh(6.7 * (red - blue)), 2.0, 9)
+        greenish = soft_bins(np.arcsinh(3.9 * (2 * green - red - blue)), 1.5, 7)
+        expected = np.einsum("i,j,k->ijk", warm, greenish, soft_bins(0, 0.5, 3)).reshape(1, -1)
+        found = colour_histograms(np.full((9, 9, 3), colour, np.uint8), np.array([[1.0, 1, 8, 8]]))
+        np.testing.assert_allclose(found, np.sqrt(expected), atol=0.006)

@@ -11,7 +11,8 @@ from safetensors.numpy import save
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.outputs import write_file
-from ovmono3d_core.teaching.regions import COLOURS, FEATURES
+from ovmono3d_core.teaching.colours import COLOURS
+from ovmono3d_core.teaching.regions import FEATURES
 
 MODEL = "google/owlvit-base-patch32"
 MAX_EXAMPLES = 200  # of one prompt, outside `ovmono3d teach`

@@ -134,8 +134,10 @@ class Matcher(NamedTuple):
         plain = 1, similarity, colour, *usual, 5 * own.common_colours, objectness, votes
         bend = (objectness + 2).clip(min=0)  # a hinge, so that the effect of objectness can level off
         terms = np.stack(np.broadcast_arrays(*plain, bend), axis=-1, dtype=np.float32)
-        agreement, named, in_scenes = np.array([query[2:5] for query in queries]).T[..., None]
-        text = np.concatenate([terms[..., :2], np.log(regions.text + _FAINTEST_TEXT)], axis=-1)
+        agreement, named, in_scenes = np.array([query[2:5] for query in queries], np.float32).T[..., None]
+        text = np.concatenate(
+            [terms[..., :2], np.log(regions.text + _FAINTEST_TEXT)], axis=-1, dtype=np.float32
+        )
         return np.concatenate([terms, terms * agreement, terms[..., :2] * in_scenes, text * named], axis=-1)
 
     def candidates(self, regions: Regions, queries: Sequence[Query]) -> Candidates:
@@ -145,8 +147,9 @@ class Matcher(NamedTuple):
             rivals = [query._replace(thing=query.look_alike or query.thing) for query in queries]
             lead = self.region_terms(regions, rivals) @ self.region_weights - logits
             logits -= np.logaddexp(0, _LOOK_ALIKE_GAIN * lead) * marked
-        total = np.logaddexp(0, np.logaddexp.reduce(logits, axis=1))
-        return Candidates(regions.boxes, np.exp(logits.max(axis=1) - total), logits.argmax(axis=1))
+        best = logits.max(axis=1).astype(float)
+        total = np.logaddexp(0, best + np.log(np.exp(logits - best[:, None]).sum(axis=1)))
+        return Candidates(regions.boxes, np.exp(best - total), logits.argmax(axis=1))
 
     def probabilities(self, found: Boxes, queries: Sequence[Query]) -> Boxes:
         """The boxes that NMS left of `candidates`, each with the probability that it is right."""

@@ -12,12 +12,11 @@ import numpy as np
 
 from ovmono3d_core.detect.views import Candidates, View
 from ovmono3d_core.geometry.boxes2d import box_iou, nms
+from ovmono3d_core.teaching.colours import CENTRE_WEIGHTED, colour_histograms, gaussian
 
-FEATURES, COLOURS = 768, 9 * 7 * 3  # the lengths of a descriptor's two parts
+FEATURES = 768  # of the 2D network, for each patch
 _MAX_REGIONS = 100
 _SAME_REGION, _VOTING_IOU = 0.55, 0.6
-_SAMPLES = (np.arange(16, dtype=np.float32) + 0.5) / 16  # along each side of a box
-_CENTRE_WEIGHTED = 0.23  # the standard deviation, in sides: a box's corners are mostly background
 
 
 class EncodedView(NamedTuple):
@@ -94,51 +93,18 @@ def _shares(weights: np.ndarray) -> np.ndarray:
 
 def _votes(boxes: np.ndarray, found: Candidates) -> np.ndarray:
     """(N, patches): the share of each box that each patch predicted."""
-    overlaps = box_iou(boxes, found.boxes) + 1e-6
+    overlaps = box_iou(boxes, found.boxes).astype(np.float32) + 1e-6
     voters = overlaps >= np.minimum(overlaps.max(axis=1, keepdims=True), _VOTING_IOU)
-    return _shares(voters * overlaps**2 * np.exp(_objectness(found).astype(float)))
+    return _shares(voters * overlaps**2 * np.exp(_objectness(found).clip(-40, 40), dtype=np.float32))
 
 
 def _under(boxes: np.ndarray, seen: EncodedView) -> np.ndarray:
     """(N, patches): a Gaussian over each box."""
     rows, columns = seen.patches.shape[:2]
     boxes = boxes * columns / seen.view.width
-    centres, deviations = (boxes[:, :2] + boxes[:, 2:]) / 2, _CENTRE_WEIGHTED * (boxes[:, 2:] - boxes[:, :2])
+    centres, deviations = (boxes[:, :2] + boxes[:, 2:]) / 2, CENTRE_WEIGHTED * (boxes[:, 2:] - boxes[:, :2])
     across, down = (
-        _gaussian((np.arange(count) + 0.5 - centres[:, [axis]]) / np.hypot(deviations[:, [axis]], 0.3))
+        gaussian((np.arange(count) + 0.5 - centres[:, [axis]]) / np.hypot(deviations[:, [axis]], 0.3))
         for axis, count in enumerate((columns, rows))
     )
-    return _shares((down[:, :, None] * across[:, None]).reshape(len(boxes), rows * columns))
-
-
-def colour_histograms(rgb: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """Square roots of soft counts over two opponent colours and relative brightness, so free of exposure."""
-    across, down = (
-        (boxes[:, [axis]] + _SAMPLES * (boxes[:, [axis + 2]] - boxes[:, [axis]]))
-        .astype(int)
-        .clip(0, side - 1)
-        for axis, side in enumerate(rgb.shape[1::-1])
-    )
-    count, bell = len(_SAMPLES) ** 2, _gaussian((_SAMPLES - 0.5) / _CENTRE_WEIGHTED)
-    weights = np.outer(bell, bell).ravel() / bell.sum() ** 2
-    pixels = rgb[down[:, :, None], across[:, None]].reshape(len(boxes), count, 3)
-    red, green, blue = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32) + 8  # black has no hue
-    total = red + green + blue
-    brightness = np.log(total)
-    # Most surfaces are near grey, so the bins are finest there.
-    warm = _soft_bins(np.arcsinh(6.7 * (red - blue) / total), 2.0, 9) * weights
-    greenish = _soft_bins(np.arcsinh(3.9 * (2 * green - red - blue) / total), 1.5, 7)
-    bright = _soft_bins(brightness - (brightness @ weights)[:, None], 0.5, 3)
-    pairs = (greenish[:, :, None] * bright[:, None]).reshape(len(boxes), 7 * 3, count)
-    return np.sqrt(warm @ pairs.transpose(0, 2, 1)).reshape(len(boxes), COLOURS)
-
-
-def _soft_bins(values: np.ndarray, reach: float, count: int) -> np.ndarray:
-    """(N, count, samples) from (N, samples): each value is shared among the nearest bins."""
-    places = (values.clip(-reach, reach) + reach) * ((count - 1) / (2 * reach))
-    shares = _gaussian(((places[:, None] - np.arange(count, dtype=np.float32)[:, None]) / 0.55).clip(-6, 6))
-    return shares / shares.sum(axis=1, keepdims=True)
-
-
-def _gaussian(deviations: np.ndarray) -> np.ndarray:
-    return np.exp(-0.5 * deviations**2)
+    return (_shares(down)[:, :, None] * _shares(across)[:, None]).reshape(len(boxes), rows * columns)
