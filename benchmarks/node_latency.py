@@ -31,10 +31,8 @@ def main() -> None:
     parser.add_argument("--dds-profile", action="store_true", help="use the shipped Fast DDS profile")
     parser.add_argument("--frames", type=int, default=30, help="the most for one row (default: 30)")
     arguments = parser.parse_args()
-    print(
-        "Median ms. Outside: the whole time less the node's own time in its Detector. Decode is part of it."
-    )
-    print(f"{'':16}{'Detector':>10}{'added':>10}{'outside':>10}{'decode':>10}{'p99 out':>10}")
+    print("Median ms. Added is the whole time less the node's time in its Detector, and includes decode.")
+    print(f"{'':16}{'Detector':>10}{'added':>10}{'decode':>10}{'p99 added':>10}")
     with bench({"prompts": list(samples.BENCH_PROMPTS), "max_tiles": 1}, arguments.dds_profile) as timer:
         for kind in ("raw", "JPEG"):
             timer.plug_in(jpeg=kind == "JPEG")

@@ -1,7 +1,8 @@
 """Image-to-message time through the real node. `ovmono3d bench` runs this with settings on standard input.
 
-Frames go one at a time, in turn to a Detector in this process and to the node in another. The node's
-time runs from just before `publish` here until its Detection3DArray reaches a callback here.
+Frames go one at a time to the node, in another process. The time runs from just before `publish` here until
+the Detection3DArray reaches a callback here, less the time that the node reports for its detector. Timing a
+second detector instead would not do: two runs differ by more than the node adds.
 """
 
 import json
@@ -18,10 +19,9 @@ from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection3DArray
 
 from ovmono3d_core import samples
-from ovmono3d_core.detector import Detector
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.io.messages.camera_info import info_message
-from ovmono3d_core.io.messages.images import byte_array, decode_image, image_message
+from ovmono3d_core.io.messages.images import byte_array, image_message
 from ovmono3d_ros.harness import BUILD_SECONDS, Client, NodeProcess, Player, private_ros
 from ovmono3d_ros.messages import make
 
@@ -32,16 +32,15 @@ _REST_SECONDS = 0.05
 class Latency(NamedTuple):
     """In seconds. All but the last are medians."""
 
-    detector: float  # alone, in this process
-    added: float  # through the node, less that on the same frame
-    outside: float  # through the node, less the node's own time in its Detector: steadier, but kinder
-    decode: float  # the part of it in which the node reads the image
-    worst_outside: float  # its 99th percentile
+    detector: float  # the node's own time in it
+    added: float  # the rest of the time from image to message
+    decode: float  # the part of that in which the node reads the image
+    worst_added: float  # the 99th percentile
 
 
 class Bench:
-    def __init__(self, client: Client, detector: Detector) -> None:
-        self._client, self._detector = client, detector
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._arrivals: list[float] = []
         self._player: Any = None
         self._jpeg = False
@@ -66,12 +65,7 @@ class Bench:
         for number in range(_WARM_UP + count):
             (rgb, camera), header = frames[number % len(frames)], player.header()
             image = _compressed(header, rgb) if self._jpeg else image_message(make, header, rgb)
-            rgb, info = decode_image(image), info_message(make, header, camera)
-            started = time.perf_counter()
-            self._detector(rgb, camera)
-            alone = time.perf_counter() - started
-            self._client.pause(_REST_SECONDS)
-
+            info = info_message(make, header, camera)
             self._arrivals.clear()
             self._stats.clear()
             started = time.perf_counter()
@@ -79,12 +73,12 @@ class Bench:
             player.infos.publish(info)
             self._client.until(lambda: self._arrivals and self._stats, poll=5.0)  # polling would take a core
             whole, stats = self._arrivals[0] - started, self._stats[0]
-            rows.append((alone, whole - alone, whole - stats.inference_time, stats.stage_times[0]))
+            rows.append((stats.inference_time, whole - stats.inference_time, stats.stage_times[0]))
             self._client.pause(_REST_SECONDS)
             if number >= _WARM_UP and time.monotonic() > deadline:
                 break
         table = np.array(rows[_WARM_UP:])
-        return Latency(*np.append(np.median(table, axis=0), np.percentile(table[:, 2], 99)).tolist())
+        return Latency(*np.append(np.median(table, axis=0), np.percentile(table[:, 1], 99)).tolist())
 
 
 def _compressed(header: Any, rgb: np.ndarray) -> CompressedImage:
@@ -95,13 +89,12 @@ def _compressed(header: Any, rgb: np.ndarray) -> CompressedImage:
 @contextmanager
 def bench(settings: dict[str, Any], dds_profile: bool) -> Iterator[Bench]:
     mount = dict(zip(("camera_height", "camera_pitch_deg"), samples.BENCH_MOUNT, strict=False))
-    detector = Detector(**settings)
     with (
         private_ros(dds_profile),
         NodeProcess("/latency", settings | mount | {"sync_timeout": 1.0, "track": False}) as node,
         Client("/latency", node) as client,
     ):
-        yield Bench(client, detector)
+        yield Bench(client)
 
 
 if __name__ == "__main__":
