@@ -13,8 +13,9 @@ from ovmono3d_core.evaluation.plain import Errors
 from ovmono3d_core.evaluation.run import Run
 from ovmono3d_core.evaluation.scores import NAMED_IOUS, Scores
 from ovmono3d_core.evaluation.table import counted
+from ovmono3d_core.io.captions import Colour
 from ovmono3d_core.io.datasets.frames import Frame, Truths
-from ovmono3d_core.io.drawing import Colour, draw_overlay
+from ovmono3d_core.io.drawing import draw_overlay
 from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.io.outputs import atomic_output
 

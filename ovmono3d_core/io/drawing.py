@@ -2,22 +2,20 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import EDGES
 from ovmono3d_core.geometry.ground import UPRIGHT, level_axes
+from ovmono3d_core.io.captions import Captions, Colour
 
 if TYPE_CHECKING:
     from ovmono3d_core.tracking import Tracks
 
-Colour = tuple[int, int, int]
 # Told apart at a glance, and light enough to carry black text.
 _PALETTE = (
     *("ff5555", "ff9f1c", "ffe600", "9bff3c", "1fcf6b", "2ef2e0", "38a8ff"),
@@ -27,8 +25,6 @@ _SEED = 227  # one under which the commonest prompts of roads, rooms and warehou
 _GRID: Colour = (70, 74, 82)
 _CHI2_95_IN_A_PLANE = 5.991
 _FARTHEST_PIXEL, _FRACTION_BITS = 1e5, 4  # of the fixed-point coordinates that OpenCV draws
-# The places that a caption may move to, in its own widths and heights.
-_CAPTION_SHIFTS = np.array([(x, y) for x in (0, -0.5, 0.5, -1, 1) for y in range(-8, 9)])
 
 
 def label_colour(label: str) -> Colour:
@@ -43,6 +39,7 @@ def draw_overlay(
     found: Detections,
     colour: Colour | None = None,
     captions: Sequence[str] | None = None,
+    in_place: bool = False,
 ) -> np.ndarray:
     """A copy of the image with each cuboid, its thin 2D box and a caption.
 
@@ -52,8 +49,9 @@ def draw_overlay(
         found: Boxes in the optical frame.
         colour: One colour for all, in place of each label's own.
         captions: One for each box, in place of its label, score and range.
+        in_place: Draw on `rgb` itself, which spares copying a large frame.
     """
-    canvas = np.array(rgb)
+    canvas = rgb if in_place else np.array(rgb)
     weight = max(1, round(max(rgb.shape[:2]) / 500))
     ranges = np.linalg.norm(found.centers, axis=1)
     colours = [colour or label_colour(label) for label in found.labels]
@@ -152,53 +150,3 @@ def _fixed_point(pixels: np.ndarray) -> np.ndarray:
 
 def polyline(canvas: np.ndarray, points: np.ndarray, colour: Sequence[int], weight: int = 1) -> None:
     cv2.polylines(canvas, [_fixed_point(points)], False, colour, weight, cv2.LINE_AA, _FRACTION_BITS)
-
-
-@lru_cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    from matplotlib import get_data_path  # its DejaVu covers far more scripts than OpenCV's fonts
-
-    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
-
-
-@lru_cache(maxsize=1024)
-def _tag(text: str, colour: Colour, size: int) -> np.ndarray:
-    tag = Image.new("RGB", (int(_font(size).getlength(text)) + 4, round(1.3 * size)), colour)
-    ImageDraw.Draw(tag).text((2, 0), text, (0, 0, 0), _font(size))
-    return np.asarray(tag)
-
-
-class Captions:
-    """Draws captions on `canvas` so that none covers another. The first added get the best places."""
-
-    def __init__(self, canvas: np.ndarray) -> None:
-        self._canvas, self.taken = canvas, np.empty((0, 4), int)
-
-    def add(self, text: str, bottom_left: np.ndarray, colour: Colour, size: int) -> None:
-        """At the free place nearest `bottom_left`, with a line to it. With none near, it is left out."""
-        if not text or not bottom_left[1] >= 0:
-            return
-        pixels = _tag(text, colour, size)[: self._canvas.shape[0], : self._canvas.shape[1]]
-        extent, limits = np.array(pixels.shape[1::-1]), np.array(self._canvas.shape[1::-1])
-        wanted = np.clip(bottom_left - (0, extent[1]), 0, limits - extent).astype(int)
-        corners = (wanted + _CAPTION_SHIFTS * (extent + 1)).clip(0, limits - extent).astype(int)
-        if not len(free := corners[self._is_free(corners, extent)]):
-            return
-        corner = free[np.linalg.norm(free - wanted, axis=1).argmin()]
-        if (corner != wanted).any():
-            self._lead(np.clip(bottom_left, corner, corner + extent), bottom_left, colour)
-        self._canvas[corner[1] : corner[1] + extent[1], corner[0] : corner[0] + extent[0]] = pixels
-        self.taken = np.vstack([self.taken, [*corner, *corner + extent]])
-
-    def _is_free(self, corners: np.ndarray, extent: np.ndarray | int) -> np.ndarray:
-        """Whether a rectangle of this extent, at each of Nx2 top left corners, covers no caption."""
-        (x1, y1), (x2, y2) = corners.T[..., None], (corners + extent).T[..., None]
-        left, top, right, bottom = self.taken.T
-        return ~((x1 < right) & (x2 > left) & (y1 < bottom) & (y2 > top)).any(axis=1)
-
-    def _lead(self, start: np.ndarray, end: np.ndarray, colour: Colour) -> None:
-        """A line that passes behind the captions so far."""
-        points = np.linspace(start, end, int(np.abs(end - start).max().clip(1, 2000)) + 1).round().astype(int)
-        inside = ((points >= 0) & (points < self._canvas.shape[1::-1])).all(axis=1)
-        x, y = points[inside & self._is_free(points, 1)].T
-        self._canvas[y, x] = colour

@@ -55,10 +55,10 @@ def read_depth(path: Path, unit: float | None = None) -> np.ndarray:
 def write_rgb(path: Path, rgb: np.ndarray) -> None:
     if (kind := Image.registered_extensions().get(path.suffix.lower())) not in Image.SAVE:
         raise InputError(f"cannot write {path}: use a name that ends in .png or .jpg")
+    if kind == "PNG":  # in half of Pillow's time
+        return write_file(path, cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
     encoded = BytesIO()  # given a file, Pillow takes a short write for a whole one
-    Image.fromarray(rgb).save(
-        encoded, kind, **({} if kind == "TIFF" else {"quality": 92, "compress_level": 1})
-    )
+    Image.fromarray(rgb).save(encoded, kind, **({} if kind == "TIFF" else {"quality": 92}))
     write_file(path, encoded.getvalue())
 
 

@@ -46,7 +46,7 @@ class VideoWriter:
             rgb = cv2.resize(rgb, self._size)
         if any(side % 2 for side in self._size):
             rgb = cv2.copyMakeBorder(rgb, 0, len(rgb) % 2, 0, rgb.shape[1] % 2, cv2.BORDER_REPLICATE)
-        picture = av.VideoFrame.from_ndarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+        picture = av.VideoFrame.from_numpy_buffer(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), "yuv420p")
         seconds = (
             (self._tick >= 0) * float(self._tick * self._unit + 1 / self._rate)
             if seconds is None

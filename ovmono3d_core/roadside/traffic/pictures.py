@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.io.background import WriteBehind
-from ovmono3d_core.io.drawing import Captions, draw_overlay, label_colour, polyline
+from ovmono3d_core.io.captions import Captions
+from ovmono3d_core.io.drawing import draw_overlay, label_colour, polyline
 from ovmono3d_core.io.video_writer import VideoWriter
 from ovmono3d_core.roadside.traffic.road_users import RoadUser
 from ovmono3d_core.roadside.traffic.site import Site
@@ -137,9 +138,8 @@ class StudyVideo:
             f"{label} #{number}, {KMH * speed:.0f} km/h"
             for label, number, speed in zip(labels, poses["id"], speeds, strict=True)
         ]
-        return draw_overlay(
-            draw_shapes(rgb, site.pixels, *self._shapes), site.camera, found, captions=captions
-        )
+        canvas = draw_shapes(rgb, site.pixels, *self._shapes)
+        return draw_overlay(canvas, site.camera, found, captions=captions, in_place=True)
 
 
 def boxes_in_camera(

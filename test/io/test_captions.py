@@ -1,7 +1,7 @@
 import numpy as np
 
 from ovmono3d_core.geometry.boxes2d import box_intersections
-from ovmono3d_core.io.drawing import Captions
+from ovmono3d_core.io.captions import Captions
 
 
 def test_captions_in_a_crowd_neither_cover_each_other_nor_leave_the_picture():
