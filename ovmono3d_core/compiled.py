@@ -26,15 +26,28 @@ _OPTIONS = {"error_model": "numpy", "boundscheck": True}
 _IMPORT = re.compile(rb"^from ovmono3d_core\.([\w.]+) import", re.MULTILINE)
 
 
-def compiled(function: Function) -> Function:
-    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+def compiled(function: Function, **options: bool) -> Function:
+    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS | options)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
 
 
-def inner(function: Function) -> Function:
+def compiled_long(function: Function) -> Function:
+    """It frees the GIL. Taking that back can mean a wait, so this pays from about 0.1 ms."""
+    return compiled(function, nogil=True)
+
+
+def compiled_unchecked(function: Function) -> Function:
+    return compiled(function, nogil=True, boundscheck=False)
+
+
+def inner(function: Function, **options: bool) -> Function:
     """Called from Python, it runs as plain Python."""
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(**_OPTIONS | options)(function)
+
+
+def inner_unchecked(function: Function) -> Function:
+    return inner(function, boundscheck=False)
 
 
 def floats(values: ArrayLike) -> np.ndarray:

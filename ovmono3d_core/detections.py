@@ -92,6 +92,13 @@ class Detections:
         return cls(list(labels), scores, boxes2d, centers, sizes, rotations, *unknown)
 
     @classmethod
+    def unchecked(cls, **columns: Any) -> "Detections":
+        """From every column by name, each known to be of finite floats in the right shape."""
+        found = object.__new__(cls)
+        vars(found).update(columns)
+        return found
+
+    @classmethod
     def empty(cls) -> "Detections":
         return cls.without_covariance([], [], [], [], [], [])
 
@@ -124,6 +131,4 @@ class Detections:
 
     def _with(self, **columns: Any) -> "Detections":
         """As `dataclasses.replace`, for columns that need no check."""
-        other = object.__new__(Detections)
-        vars(other).update(vars(self), **columns)
-        return other
+        return self.unchecked(**vars(self) | columns)

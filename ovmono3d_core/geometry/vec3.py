@@ -127,6 +127,22 @@ def outer(a: Vec3, b: Vec3) -> Mat3:
 
 
 @inner
+def trace(m: Mat3) -> float:
+    return m[0][0] + m[1][1] + m[2][2]
+
+
+@inner
+def determinant(m: Mat3) -> float:
+    return dot(m[0], cross(m[1], m[2]))
+
+
+@inner
+def inverse(m: Mat3) -> Mat3:
+    (a, b, c), factor = transpose(m), 1 / determinant(m)
+    return scale(factor, cross(b, c)), scale(factor, cross(c, a)), scale(factor, cross(a, b))
+
+
+@inner
 def blend(s: float, a: Mat3, t: float, b: Mat3) -> Mat3:
     """s * a + t * b."""
     return (
