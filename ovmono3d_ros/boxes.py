@@ -13,7 +13,7 @@ KEPT_FOR_BOXES = 90  # three seconds of a camera, for which the other detector m
 
 
 class BoxPairer:
-    """Lives in the executor's thread. Either of a pair may come first."""
+    """Pairs boxes with images, whichever comes first. Use it only in the executor's thread."""
 
     def __init__(self, node: Node, topic: str, on_pair: Callable[[Any, Any], None]) -> None:
         self.name, self._on_pair = topic, on_pair

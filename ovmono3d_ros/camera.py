@@ -25,7 +25,7 @@ _IDLE_SECONDS = 0.2
 
 
 class CameraWorker:
-    """It starts at once. Whatever it waits for, the other cameras go on.
+    """Processes one camera in a thread, which starts at once. Its waits hold up no other camera.
 
     Args:
         node: Makes its subscriptions.
@@ -73,7 +73,7 @@ class CameraWorker:
             self._config = config
 
     def watch(self) -> None:
-        """Follow the publishers, and speak up when something is missing. Call often."""
+        """Matches the subscriptions to the publishers, and warns of missing input. Call it often."""
         config, now, pairer = self._config, time.monotonic(), self._inputs.pairer
         self._inputs.match(config)
         silence, timeout = now - self._heard_at, config.node.input_timeout

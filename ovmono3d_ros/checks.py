@@ -34,7 +34,7 @@ class _Repeats:
 
 
 class FrameChecks:
-    """Call it with each of one camera's frames."""
+    """Checks one camera. Call it with each frame."""
 
     def __init__(self) -> None:
         self._stamps, self._pixels, self._plane = _Repeats(), _Repeats(), PlaneWatch()

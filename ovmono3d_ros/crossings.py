@@ -19,7 +19,7 @@ from ovmono3d_ros.settings import Config
 
 
 class Crossings:
-    """One camera's. The counts last for as long as the node."""
+    """Counts one camera's crossings, for as long as the node runs."""
 
     def __init__(self, node: Node, topic: str) -> None:
         self._publisher = publisher_on(node, Crossing, topic, 100)

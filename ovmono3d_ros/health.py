@@ -53,7 +53,7 @@ class Health:
             self._node.get_logger().error(self._prefix + text)
 
     def warn(self, subject: str, text: str) -> None:
-        """Empty text means that all is well."""
+        """Sets the subject's warning, or clears it if the text is empty."""
         if self._note(subject, DiagnosticStatus.WARN, text):
             self._node.get_logger().warning(self._prefix + text)
 

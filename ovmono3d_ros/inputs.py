@@ -12,11 +12,12 @@ from rclpy.node import Node
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.messages.camera_info import camera_info_topic
 from ovmono3d_core.io.messages.depth import registered_depth
+from ovmono3d_core.io.messages.frame_settings import may_use_tf
 from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_core.io.messages.images import decode_image
 from ovmono3d_core.io.messages.topics import CameraTopics
 from ovmono3d_core.io.messages.video import VIDEO_TYPES, VideoDecoder
-from ovmono3d_core.io.messages.viewpoint import Viewpoint, locate, may_use_tf
+from ovmono3d_core.io.messages.viewpoint import Viewpoint, locate
 from ovmono3d_ros.boxes import KEPT_FOR_BOXES, BoxPairer
 from ovmono3d_ros.health import Health
 from ovmono3d_ros.recent import Recent
@@ -27,7 +28,7 @@ from ovmono3d_ros.transforms import LateTransformError, Transforms
 _IMAGE, _COMPRESSED, _INFO = (
     f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo")
 )
-_KEPT = 15  # half a second of a camera's companions
+_KEPT = 15  # CameraInfo and depth messages: half a second of them
 _PACKETS = dict.fromkeys((_COMPRESSED, *VIDEO_TYPES), 100)  # a video's decoder needs every one
 _SAME_EXPOSURE, _JUMP_BACK = 5_000_000, 10**9  # nanoseconds
 _RESTART_SECONDS = 0.1
@@ -204,7 +205,7 @@ class Inputs:
             self._paired_in_a_row = self._paired_in_a_row + 1 if paired else 0
             if paired:
                 self._arrived.wait_for(is_up_to_date, config.node.sync_timeout)
-            # One with a new image's very stamp is that driver's own, which spares asking the graph.
+            # A CameraInfo with a new image's exact stamp is from the same driver, so skip the graph query.
             certain = frame.stamp > self._last_stamp and self._infos.at(frame.stamp)
             if not certain and _restarted(self._driver, self._drivers()):
                 self._infos.clear()
@@ -253,7 +254,7 @@ def _resolved(node: Node, topics: CameraTopics) -> tuple[str, str, str]:
     info = node.resolve_topic_name(topics.info or f"{under}camera_info")
     if not topics.info and info == node.resolve_topic_name(f"{under}camera_info", only_expand=True):
         info = camera_info_topic(image)
-    # A driver's own front/depth must not be taken unasked.
+    # With several cameras the default is a private name, so that a driver's front/depth is not used unasked.
     unused = f"~/{under}depth" if topics.name else "depth"
     return image, info, node.resolve_topic_name(topics.depth or unused)
 

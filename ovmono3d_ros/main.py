@@ -35,9 +35,10 @@ def _interrupt_once(*_: Any) -> None:
 
 
 def _exit_soon_after_a_signal() -> None:
-    """The handler must wait for a network's pass to end, and Python drops its exception in a finalizer.
+    """Ends the process shortly after SIGINT or SIGTERM, even if the handler has not.
 
-    A build's child process ends with this one.
+    Python runs a handler only once a network's pass is over, and ignores its exception inside a finalizer. A
+    build's child process ends with this one.
     """
     signalled, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
@@ -101,7 +102,7 @@ def _run() -> int:
         return 1
     to_ros.logger = node.get_logger()
 
-    # Each NumPy or OpenCV call of a camera's thread may wait this long for the interpreter.
+    # After each NumPy or OpenCV call, a camera's thread may wait this long for the GIL. The default is 5 ms.
     sys.setswitchinterval(_SWITCH_SECONDS)
     executors = Executors(node, lambda trace: node.health.error("callback", f"A callback failed: {trace}"))
     with suppress(KeyboardInterrupt):

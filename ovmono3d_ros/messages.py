@@ -29,9 +29,9 @@ def _blank(type_name: str) -> tuple[Any, dict[str, Any]]:
 
 
 def make(type_name: str, /, **fields: Any) -> Any:
-    """Fields left out share one default, so replace those rather than change them in place.
+    """Builds a message faster than its constructor, which makes the whole tree of defaults each time.
 
-    A message's own constructor builds the whole tree of defaults, even for the fields that it is given.
+    Fields that are left out share one default object, so replace them and never change them in place.
     """
     kind, defaults = _blank(type_name)
     message = kind.__new__(kind)
@@ -41,7 +41,7 @@ def make(type_name: str, /, **fields: Any) -> Any:
 
 
 def publisher_on(node: Node, kind: type, topic: str, qos: int | QoSProfile) -> Any:
-    """With no handlers of QoS events, which the executor would go through each time that it wakes."""
+    """A publisher without QoS event handlers, which the executor would check each time that it wakes."""
     events = PublisherEventCallbacks(use_default_callbacks=False)
     return node.create_publisher(kind, topic, qos, event_callbacks=events)
 

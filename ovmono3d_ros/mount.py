@@ -27,7 +27,7 @@ _LARGEST_SITE_TILT_DEG = 0.3
 
 
 class MountReporter:
-    """One camera's."""
+    """Logs one camera's mount, and broadcasts its frames."""
 
     def __init__(self, node: Node, health: Health) -> None:
         self._node, self._health = node, health
@@ -67,7 +67,10 @@ class MountReporter:
 
 
 def _links(view: Viewpoint, config: Config) -> list[Any]:
-    """A surveyed site is the camera's parent, so that several cameras can share it. The rest hang from it."""
+    """The transforms to broadcast.
+
+    A surveyed site is the camera's parent, so that cameras can share it. Other frames are its children.
+    """
     frames, optical = config.frames, view.optical_frame
     under = {config.node.view_frame, "" if frames.site_pose else frames.site_frame} - {""}
     links = [

@@ -31,7 +31,7 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 5.0, 120.0
 
 
 class DetectorNode(LifecycleNode):
-    """Spin it with `Executors`, and call `work` in the main thread."""
+    """The detector's node. Spin it with `Executors`, and call `work` in the main thread."""
 
     def __init__(self) -> None:
         super().__init__("ovmono3d")

@@ -66,7 +66,10 @@ class Outputs:
         offer(self._stats, self.health.stats_message, result.stamp, result.view.optical_frame)
 
     def withdraw(self) -> None:
-        """RViz and a costmap would keep the last boxes of a camera that has stopped, for good."""
+        """Publishes empty markers and obstacles.
+
+        RViz and a costmap would otherwise keep a stopped camera's last boxes.
+        """
         self.teaching.image = None
         if self._shown is not None:
             self._markers.publish(markers_message(make, self._shown, Detections.empty()))

@@ -38,7 +38,7 @@ Limits: {MAX_PROMPTS:,} prompts of {MAX_PROMPT_LENGTH} characters, and {MAX_PIXE
 def allowed_values(field: FieldInfo) -> str:
     kind: Any = field.annotation
     if is_table(field):
-        return "list of PROMPT=VALUE"
+        return "list of NAME=VALUE"
     if get_origin(kind) is Literal:
         return ", ".join(get_args(kind))
     if get_origin(kind) is tuple:

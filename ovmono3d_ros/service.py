@@ -41,7 +41,7 @@ class Request:
 
 
 class DetectService:
-    """One camera's. It refuses every request until it is opened."""
+    """One camera's ~/detect service. It refuses every request until `open` is called."""
 
     def __init__(self, node: Node, name: str) -> None:
         self._node, self._lock = node, Lock()

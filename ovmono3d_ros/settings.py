@@ -10,10 +10,10 @@ from pydantic.fields import FieldInfo
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.messages.camera_info import read_calibration
+from ovmono3d_core.io.messages.frame_settings import FrameSettings, require_pitch
 from ovmono3d_core.io.messages.lifting import BoxSettings
 from ovmono3d_core.io.messages.mapping import MapSettings
 from ovmono3d_core.io.messages.topics import CameraTopics, camera_topics
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
 from ovmono3d_core.io.parameters import from_parameter, is_table, to_parameter
 from ovmono3d_core.roadside.traffic.counting import CountSettings, StudySettings
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
@@ -206,7 +206,7 @@ class Config:
 
 
 def field_of(parameter: str) -> FieldInfo:
-    """That of a shared parameter, or of a camera's own."""
+    """The field of a parameter's name, which may be CAMERA.NAME."""
     return FIELDS[parameter.rpartition(".")[2]]
 
 
@@ -239,6 +239,6 @@ def holds_numbers(field: FieldInfo) -> bool:
 
 
 def bounds(field: FieldInfo) -> dict[str, float]:
-    """Those of gt, ge and le that a number has."""
+    """The limits of a number's field, under the keys gt, ge and le."""
     names = ("gt", "ge", "le")
     return {name: getattr(rule, name) for rule in field.metadata for name in names if hasattr(rule, name)}

@@ -39,7 +39,7 @@ class MatchedSubscription:
         return {bytes(end.endpoint_gid) for end in self._node.get_publishers_info_by_topic(self.topic)}
 
     def match(self, forced_reliability: str) -> None:
-        """Call often."""
+        """Subscribes again if the publishers' type or QoS has changed. Call it often."""
         ends = self._node.get_publishers_info_by_topic(self.topic)
         ends = [end for end in ends if end.topic_type in self._types and message_type(end.topic_type)]
         newcomers = [end for end in ends if bytes(end.endpoint_gid) not in self._known]

@@ -13,7 +13,7 @@ from ovmono3d_ros.health import explain
 
 
 class TeachService:
-    """One camera's. What it teaches holds for all cameras.
+    """One camera's ~/teach service. What it teaches applies to all cameras.
 
     Attributes:
         detector: The node's, while it is active.

@@ -49,7 +49,7 @@ class Transforms:
                 self.ready_at = time.monotonic() + _DISCOVERY_SECONDS
 
     def restart(self) -> None:
-        """After a bag loops, tf2 would ignore the new transforms as too old and give the last lap's."""
+        """Empties the buffer. After a bag loops, tf2 would ignore the new transforms as too old."""
         with self._lock:
             if self._listener is not None:
                 self.close()

@@ -18,7 +18,9 @@ from ovmono3d_core.io.progress import progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=Path)
+    parser.add_argument(
+        "source", type=Path, help="a video, a folder of frames, a dataset or a KITTI raw drive"
+    )
     parser.add_argument("-o", "--output", type=Path, help="the bag to write. Default: NAME_bag")
     add_overwrite(parser)
     add_fps(parser)

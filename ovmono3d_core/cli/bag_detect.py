@@ -30,11 +30,11 @@ from ovmono3d_core.io.bags.reader import DETECTIONS_2D, Bag
 from ovmono3d_core.io.bags.writer import BagWriter
 from ovmono3d_core.io.map_file import save_map
 from ovmono3d_core.io.map_picture import write_map_picture
+from ovmono3d_core.io.messages.frame_settings import FrameSettings, require_pitch
 from ovmono3d_core.io.messages.lifting import BoxSettings
 from ovmono3d_core.io.messages.mapping import FramedMap, MapSettings
 from ovmono3d_core.io.messages.pipeline import CameraPipeline, FrameResult
 from ovmono3d_core.io.messages.topics import camera_topics
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.io.parameters import own_settings, read_parameter_file
 from ovmono3d_core.io.progress import progress_bar
@@ -123,7 +123,7 @@ def _report(result: many.Result) -> None:
 
 @contextmanager
 def written(output: Path, source: Path) -> Iterator[BagWriter]:
-    """A `BagWriter` that says what it has written, however it ends."""
+    """A `BagWriter` that prints how many frames it wrote, also after an error or Ctrl-C."""
     writer = BagWriter(output, source)
     try:
         with writer:

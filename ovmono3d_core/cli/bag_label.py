@@ -17,7 +17,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import TopicSettings
 from ovmono3d_core.io.bags.frames import BagFrames
 from ovmono3d_core.io.bags.reader import Bag
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch
+from ovmono3d_core.io.messages.frame_settings import FrameSettings, require_pitch
 from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings

@@ -28,8 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     detector = Detector(["object"], **fixed)
     rgb, camera = samples.demo_frame()
     detector(rgb, camera)
-    detector.lift(
-        rgb, camera, [[0, 0, camera.width, camera.height]], ["object"]
-    )  # it may load at its first box
+    # A lifter may load only when it is given its first box.
+    detector.lift(rgb, camera, [[0, 0, camera.width, camera.height]], ["object"])
     root = cache_root(settings.cache_dir)
     print(f"Ready to run offline on {detector.backend} in {detector.precision}, from {root}")

@@ -23,7 +23,8 @@ from ovmono3d_core.io.background import WriteBehind, read_ahead
 from ovmono3d_core.io.drawing import draw_overlay, draw_top_down, track_captions
 from ovmono3d_core.io.frames import Clip, clip_of, is_video
 from ovmono3d_core.io.images import read_depth
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, require_pitch, site_from_camera
+from ovmono3d_core.io.messages.frame_settings import FrameSettings, require_pitch
+from ovmono3d_core.io.messages.viewpoint import site_from_camera
 from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.io.video import Frame, Video
@@ -79,7 +80,7 @@ class _Result(NamedTuple):
 
 
 class _Job:
-    """One run of the command. Making it checks all that can be checked before any work."""
+    """One run of the command. The constructor checks the arguments, before any model is loaded."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.settings = options.read_settings(arguments, DetectorSettings)
@@ -150,7 +151,7 @@ class _Job:
                 progress.update()
 
     def _depth_of(self, frame: Frame) -> np.ndarray | None:
-        """Depth is stored as its picture is, unless its shape says that it was turned already."""
+        """The depth image, turned like the picture unless its shape shows that it is upright already."""
         if self._depth is None:
             return None
         upright = np.diff(self._depth.shape) * np.diff(frame.rgb.shape[:2]) > 0

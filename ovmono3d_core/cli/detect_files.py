@@ -16,7 +16,7 @@ Places = dict[Path, Path]  # where each input file's picture goes
 
 
 def group_inputs(inputs: list[Path]) -> list[list[Path]]:
-    """Each video alone; the pictures of each folder together; and those named one by one together."""
+    """The inputs as clips: each video, each folder's pictures, and all the pictures named singly."""
     groups, loose = [], list[Path]()
     for path in inputs:
         if not path.exists():
@@ -54,7 +54,10 @@ def _drawn_name(source: Path) -> str:
 
 
 def output_files(places: Places) -> list[Path]:
-    """Only the frames of one folder may share a file, which is then a video."""
+    """The files to be written.
+
+    A video of one folder's frames is listed once, and any other repeat stays, to be refused.
+    """
     shared = (
         len(set(places.values())) == 1 and not any(map(is_video, places)) and is_video(min(places.values()))
     )

@@ -80,7 +80,7 @@ def import_state(name: str, remedy: str) -> str:
 
 
 def _broken(error: BaseException, package: str) -> str:
-    """Blames the innermost installed package: often one of apt's that another imports if it is there."""
+    """A line naming the innermost package in the traceback, which is often an old one from apt."""
     while error.__cause__:
         error = error.__cause__
     distributions, where = packages_distributions(), ""

@@ -24,7 +24,7 @@ from ovmono3d_core.io.bags.reader import Bag
 from ovmono3d_core.io.datasets import Dataset, open_dataset
 from ovmono3d_core.io.datasets.frames import Mapped
 from ovmono3d_core.io.datasets.predictions import kitti_writer, omni3d_writer
-from ovmono3d_core.io.messages.viewpoint import FrameSettings
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
 

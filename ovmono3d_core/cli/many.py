@@ -29,7 +29,10 @@ Result = dict[str, Any]
 
 
 def named(folder: Path, recordings: Sequence[Path], output: Path) -> dict[str, Path]:
-    """The recordings outside `output`, by their paths in `folder`, with a suffix only if it is needed."""
+    """Each recording outside `output`, named by its path in `folder`.
+
+    A suffix is kept only where two names would clash.
+    """
     paths = [path for path in recordings if not path.resolve().is_relative_to(output.resolve())]
     if not paths:
         raise InputError(f"{folder} holds no recording outside the output {output}")
@@ -45,7 +48,7 @@ def named(folder: Path, recordings: Sequence[Path], output: Path) -> dict[str, P
 
 
 def reports() -> bool:
-    """Whether this process prints and writes the summary. One does on each machine, in case another dies."""
+    """Whether this process prints and writes the summary. One on each machine does, in case another dies."""
     return os.environ.get("LOCAL_RANK", "0") == "0"
 
 
@@ -95,7 +98,7 @@ def _obtain(
     if ours and result and (saved["time"] > _STARTED if "error" in result else present == saved["outputs"]):
         return result
     if present and not ours and not overwrite:
-        return {"error": f"{present[0]} was made otherwise; choose another output or pass --overwrite"}
+        return {"error": f"{present[0]} is from another job; choose another output or pass --overwrite"}
 
     def save(**more: Any) -> None:
         write_file(record, json.dumps({"version": VERSION, "job": job, "time": time.time(), **more}))
@@ -114,7 +117,7 @@ def _obtain(
 
 
 def _files(path: Path) -> list[tuple[str, int]]:
-    """By size and not by time, so that a copy of the recordings counts as the same."""
+    """The recording's file names and sizes. Times are left out, so that a copy counts as the same."""
     with suppress(OSError):
         return [(file.name, file.stat().st_size) for file in layout(path).files if file.exists()]
     return []

@@ -28,7 +28,7 @@ def _named_path(text: str) -> tuple[str, str]:
 
 
 def _numbers(text: str) -> tuple[str, ...]:
-    """Also as drawing tools print a polygon: "10,20 30,40" or "[(10, 20), (30, 40)]"."""
+    """The numbers in a list such as "10,20 30,40" or "[(10, 20), (30, 40)]", as drawing tools print it."""
     return tuple(re.findall(r"[^\s,;()\[\]]+", text))
 
 

@@ -17,7 +17,8 @@ from ovmono3d_core.io.bags import TopicSettings, is_bag
 from ovmono3d_core.io.bags.frames import BagFrames
 from ovmono3d_core.io.bags.reader import Bag
 from ovmono3d_core.io.frames import open_clip
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, site_from_camera
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
+from ovmono3d_core.io.messages.viewpoint import site_from_camera
 from ovmono3d_core.io.progress import progress_bar
 from ovmono3d_core.roadside.calibration.files import read_mount_covariance
 from ovmono3d_core.roadside.traffic.site import Site

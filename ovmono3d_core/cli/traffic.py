@@ -21,7 +21,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import TopicSettings, is_bag
 from ovmono3d_core.io.bags.layout import find_bags
 from ovmono3d_core.io.frames import is_video
-from ovmono3d_core.io.messages.viewpoint import FrameSettings
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.roadside.calibration.files import ROAD_USERS
 from ovmono3d_core.roadside.traffic import study
 from ovmono3d_core.roadside.traffic.counting import StudySettings
@@ -93,7 +93,7 @@ def _files(arguments: argparse.Namespace) -> tuple[str, ...]:
 
 
 def _recordings_in(folder: Path, output: Path) -> dict[str, Path]:
-    """Empty if the path is itself one recording."""
+    """The videos and bags in a folder, by name. Empty if the path is itself one recording."""
     if not folder.is_dir() or is_bag(folder):
         return {}
     videos = [
@@ -136,7 +136,7 @@ def _study_each(
 
 
 def _open(path: Path, folder: Path, arguments: argparse.Namespace) -> tuple[study.Recording, study.Study]:
-    """Also draws the preview."""
+    """Opens a recording for a study, and draws the preview."""
     if path.resolve() in [(folder / name).resolve() for name in (".", *_files(arguments))]:
         raise InputError(f"{path} would be written over or into; choose another --output")
     recording = open_recording(path, arguments)

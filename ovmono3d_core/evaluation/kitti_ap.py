@@ -60,7 +60,9 @@ class _Lines:
         return np.array([name in wanted for name in self._names], dtype=bool)
 
     def cuboids(self, chosen: np.ndarray) -> Cuboids:
-        """Upright in the camera's frame even if it is pitched, as in the published roadside scores."""
+        """The cuboids, upright in the camera's frame even if it is pitched, as in the published roadside
+        scores.
+        """
         boxes = boxes_from_rows([""] * len(chosen), self.rows[chosen], np.zeros(3), UPRIGHT)
         return boxes.centers, boxes.sizes, boxes.rotations
 

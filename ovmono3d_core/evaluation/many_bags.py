@@ -36,7 +36,7 @@ def store_boxes(dataset: Dataset, source: Source, limit: int | None, path: Path)
 
 
 class Replayed:
-    """The source of `joined`'s frames. Both mappings are by a bag's name, as `store_boxes` left them."""
+    """Gives the stored boxes for the frames of `joined`. Both mappings are by a bag's name."""
 
     def __init__(self, files: Mapping[str, Path], results: Mapping[str, dict[str, Any]]) -> None:
         self._boxes: dict[int | str, Detections] = {}

@@ -28,7 +28,7 @@ def pairs_within_groups(
 
 
 def places_in_runs(values: np.ndarray) -> np.ndarray:
-    """0, 1, 2, ... along each run of equal values, which are not negative."""
+    """Each value's position, from 0, in its run of equal values. The values must not be negative."""
     places = np.arange(len(values))
     return places - np.maximum.accumulate(places * (np.diff(values, prepend=-1) != 0))
 
@@ -42,9 +42,9 @@ def firsts(indices: np.ndarray) -> np.ndarray:
 
 
 def greedy(left: np.ndarray, right: np.ndarray, preferred: np.ndarray) -> np.ndarray:
-    """The pairs taken by going through `preferred` and taking each whose two ends are still free.
+    """Greedy matching: each pair in `preferred`, in order, is taken if both of its ends are still free.
 
-    A pair that is the first choice of both its ends is bound to be taken, so all such go in one round.
+    A pair that is the first choice of both its ends is certain to be taken, so those are taken together.
     """
     taken = [preferred[:0]]
     left_free, right_free = (np.ones(ends.max(initial=0) + 1, dtype=bool) for ends in (left, right))

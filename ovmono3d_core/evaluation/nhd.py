@@ -15,7 +15,7 @@ _BATCH = 4096
 
 
 def nhd_figures(table: Table) -> dict:
-    """Means over each detection and its best truth in 2D, whatever the score and the ignore rules say."""
+    """Mean distances between each detection and its best truth in 2D, ignoring scores and ignore rules."""
     eligible = (table.iou2d >= _MIN_IOU_2D) & (table.truths.sizes[table.truth, 0] > 0)
     pairs = best_of_each(table.detection, table.iou2d, eligible)
     batches = [

@@ -18,14 +18,14 @@ _PROXIMITY_IOU = 0.3
 
 @dataclass(frozen=True)
 class Curves:
-    """NaN for a category with no counted truth."""
+    """Precision and recall for each category. They are NaN for one with no counted truth."""
 
     precision: np.ndarray  # categories x IoU thresholds x RECALLS
     recall: np.ndarray  # categories x IoU thresholds x MAX_DETECTIONS
 
 
 def omni3d_curves(table: Table) -> dict[str, Curves]:
-    """Under "2d", "3d" and the name of each depth band."""
+    """The curves by name: "2d", "3d" and each depth band's."""
     scorer = _Scorer(table)
     curves = {"2d": scorer.curves(table.iou2d, IOUS_2D, None)}
     for name, band in {"3d": _ALL_DEPTHS, **BANDS}.items():

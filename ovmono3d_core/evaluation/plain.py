@@ -109,5 +109,5 @@ def _errors(table: Table, detection: np.ndarray, truth: np.ndarray) -> dict[str,
 
 
 def _long_side_first(sizes: np.ndarray) -> np.ndarray:
-    """So that a quarter turn is an error of yaw and not also of size."""
+    """Puts the longer side first, so that a quarter turn counts as an error of yaw and not also of size."""
     return np.column_stack([sizes[:, :2].max(axis=1), sizes[:, :2].min(axis=1), sizes[:, 2]])

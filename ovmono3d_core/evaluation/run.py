@@ -35,12 +35,15 @@ def categories_to_score(dataset: Dataset, settings: DetectorSettings) -> list[st
 
 
 def for_average_precision(settings: DetectorSettings) -> DetectorSettings:
-    """AP needs the weak boxes too. `Run` applies the thresholds afterwards, for the plain figures."""
+    """Settings that keep weak boxes, which AP needs.
+
+    `Run` applies the thresholds later, for the plain figures.
+    """
     return settings.replace(score_threshold=0, prompt_thresholds={})
 
 
 class Run:
-    """If `go` is interrupted, the frames so far still make a report."""
+    """Scores a source on a dataset. If `go` is interrupted, the frames so far still make a report."""
 
     def __init__(
         self, dataset: Dataset, source: Source, settings: DetectorSettings, options: EvalSettings

@@ -10,7 +10,10 @@ from ovmono3d_core.io.progress import progress_bar
 
 
 class Pooled:
-    """A source that gives everyone's detections, for one pass over the dataset. All must make it."""
+    """A source that gathers all processes' detections, for one pass over the dataset.
+
+    Every process must make one.
+    """
 
     def __init__(self, live: Live, dataset: Dataset, group: ProcessGroup) -> None:
         frames = islice(dataset.frames, group.rank, live.options.limit, group.size)

@@ -119,7 +119,7 @@ def timing(seconds: Sequence[float]) -> dict:
 
 
 def _as_given(origin: str, notes: Sequence[str] = ()) -> dict:
-    # Whoever made the boxes chose the prompts; filtering them afterwards would be neither protocol.
+    # Stored boxes are not filtered by protocol, since their prompts were chosen when they were made.
     return {"protocol": "as predicted", "source": {"predictions": origin}, "notes": list(notes)}
 
 
@@ -132,7 +132,7 @@ class TrueBoxes:
 
 
 class Recorded:
-    """Predictions that came with the frames. A node drops frames, and those are not held against it."""
+    """Predictions that were recorded with the frames. Frames that the node dropped are not scored."""
 
     def __init__(self, origin: str) -> None:
         self.origin = origin

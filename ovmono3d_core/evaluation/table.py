@@ -64,7 +64,7 @@ class Boxes:
 
 
 class Table:
-    """Made from labelled frames, of which there must be at least one."""
+    """All truths and detections of a run. It needs at least one labelled frame."""
 
     def __init__(self, outcomes: Sequence[Outcome], categories: Sequence[str]) -> None:
         labelled = [(outcome, outcome.truths) for outcome in outcomes if outcome.truths is not None]

@@ -153,7 +153,7 @@ def _count(name: str, value: Any) -> int:
 
 
 def _numbers(name: str, value: Any, count: int) -> np.ndarray:
-    """From a matrix with `data`, a list, a list of rows, or words."""
+    """The numbers in a matrix with `data`, a list, a list of rows, or a string."""
     value = value.get("data") if isinstance(value, dict) else value
     rows = value.split() if isinstance(value, str) else value or []
     numbers = []

@@ -21,7 +21,7 @@ _PALETTE = (
     *("ff5555", "ff9f1c", "ffe600", "9bff3c", "1fcf6b", "2ef2e0", "38a8ff"),
     *("9a8cff", "e066ff", "ff7eb9", "ffd2a6", "b8e0ff", "c9a227"),
 )
-_SEED = 227  # one under which the commonest prompts of roads, rooms and warehouses do not share colours
+_SEED = 227  # chosen so that the commonest prompts of roads, rooms and warehouses get different colours
 _GRID: Colour = (70, 74, 82)
 _CHI2_95_IN_A_PLANE = 5.991
 _FARTHEST_PIXEL, _FRACTION_BITS = 1e5, 4  # of the fixed-point coordinates that OpenCV draws

@@ -25,7 +25,10 @@ def is_video(path: Path) -> bool:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The pictures and videos in a folder, with 2 before 10. Whatever else it holds is named in the log."""
+    """The pictures and videos in a folder, in natural order (2 before 10).
+
+    Other files are named in the log.
+    """
     taken, passed = [], []
     for path in sorted(folder.iterdir(), key=_natural):
         known = path.suffix.lower() in IMAGE_SUFFIXES + UNREAD_SUFFIXES + VIDEO_SUFFIXES
@@ -97,7 +100,7 @@ Clip = Video | Pictures
 
 def clip_of(paths: list[Path], camera: CameraSettings, fps: float | None = None) -> Clip:
     """One video, or any number of pictures."""
-    # Whoever gives the roll of a sideways camera is describing the stored rows.
+    # A roll of over 45 degrees describes the picture as stored, so its orientation tag is then ignored.
     turned = abs(camera.camera_roll_deg or 0) <= 45
     return Video(paths[0], turned) if is_video(paths[0]) else Pictures(paths, fps, turned, camera.bit_depth)
 

@@ -20,7 +20,7 @@ IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pnm", ".gif", ".jp2", ".tga", ".avif"),
 )
-# Pictures all the same, so leaving one out is a failure. Of a raw file Pillow would give the thumbnail.
+# These are pictures too, so skipping one is an error. Pillow would read only a raw file's thumbnail.
 UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf")
 _ORIENTATION, _BITS_PER_SAMPLE, _WIDTH, _HEIGHT = 274, 258, 256, 257  # TIFF and EXIF tags
 _TIFF_STARTS = (b"II*\0", b"MM\0*")
@@ -57,7 +57,7 @@ def write_rgb(path: Path, rgb: np.ndarray) -> None:
         raise InputError(f"cannot write {path}: use a name that ends in .png or .jpg")
     if kind == "PNG":  # in half of Pillow's time
         return write_file(path, cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
-    encoded = BytesIO()  # given a file, Pillow takes a short write for a whole one
+    encoded = BytesIO()  # writing to a file itself, Pillow does not notice a full disk
     Image.fromarray(rgb).save(encoded, kind, **({} if kind == "TIFF" else {"quality": 92}))
     write_file(path, encoded.getvalue())
 
@@ -120,7 +120,10 @@ def _has_16_bits(image: Image.Image) -> bool:
 
 
 def _deep_colours(file: BinaryIO) -> np.ndarray:
-    """Pillow keeps only the high byte of a colour, which is nearly black if 10 bits are in use."""
+    """Reads colours of over 8 bits with OpenCV.
+
+    Pillow keeps only the high byte, which for 10 bits is nearly black.
+    """
     file.seek(0)
     pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:

@@ -53,7 +53,10 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def _named(path: Path, errors: tuple[type[Exception], ...]) -> Iterator[None]:
-    """Other errors pass unchanged, since the block may also be reading its inputs."""
+    """Turns a failed write into an `OutputError`.
+
+    Other errors pass, since the block may also read its inputs.
+    """
     try:
         yield
     except OutputError:

@@ -19,7 +19,7 @@ def is_table(field: FieldInfo) -> bool:
 
 
 def from_parameter(name: str, field: FieldInfo, value: Any) -> Any:
-    """Null is written "", and a dictionary ["KEY=VALUE"]."""
+    """A ROS parameter's value as a setting's. In ROS, None is written "" and a dictionary ["KEY=VALUE"]."""
     if value is None or (value == "" and field.default is None):
         return field.default
     if isinstance(value, str) and value.startswith("[") and get_origin(field.annotation) in (tuple, dict):
@@ -33,7 +33,7 @@ def from_parameter(name: str, field: FieldInfo, value: Any) -> Any:
             str(entry).partition("=") if name == "examples" else str(entry).rpartition("=")
         )
         if not separator:
-            raise InputError(f"{name}: expected PROMPT=VALUE, got {entry!r:.60}")
+            raise InputError(f"{name}: expected NAME=VALUE, got {entry!r:.60}")
         table[key] = numbers.split(",") if "," in numbers and name != "examples" else numbers
     return table
 
@@ -58,7 +58,7 @@ def own_settings(shared: SettingsT, camera: str, values: Mapping[str, Any]) -> S
 
 
 def read_parameter_file(path: Path) -> dict[str, Any]:
-    """What a ROS parameter file gives the node `ovmono3d`, in whichever one namespace."""
+    """The parameters that a ROS parameter file gives the node `ovmono3d`. It may be in any one namespace."""
     nodes = _as_text(read_text(path, _MAX_FILE_BYTES), str(path))
     sections = {
         name: section["ros__parameters"]

@@ -31,7 +31,10 @@ def check_sees_the_road(camera: Camera) -> None:
 
 
 def on_the_road(found: Detections, camera: Camera, priors: SizePrior) -> Detections:
-    """The solver leaves a box a little above or below the plane. Signals and signs stay where they hang."""
+    """Stands boxes exactly on the road, where the solver leaves them slightly off.
+
+    Signs and signals are not moved.
+    """
     if camera.ground is None:
         return found
     up, height = camera.ground[:3], camera.ground[3]

@@ -108,7 +108,10 @@ def _found_share(road: Road, magnifications: np.ndarray) -> float:
 
 
 def _band(feet: np.ndarray, magnification: float, whole: View, layout: Layout) -> list[View]:
-    """Tiles of one size that show what stands at `feet`. Each finds its own height, so they follow a roll."""
+    """A row of tiles of one size over the road points `feet`.
+
+    Each is placed at its own height, to follow a roll.
+    """
     step = np.array([whole.right, whole.bottom]) / _SAMPLES / 2
     before = step + np.array([_OVERLAP / 2, _HEADROOM]) / magnification
     after = step + np.array([_OVERLAP / 2, _FOOTROOM]) / magnification

@@ -121,7 +121,7 @@ class Matcher(NamedTuple):
         return Template(features, colours, *cosines[:, -_HARDEST:].mean(axis=1))
 
     def region_terms(self, regions: Regions, queries: Sequence[Query]) -> np.ndarray:
-        """(R, Q, 24): what `region_weights` make a logit of."""
+        """(R, Q, 24) for R regions and Q queries. Their product with `region_weights` is a logit."""
         features, colours = self.whitened(regions.descriptors)
         own = Template._make(map(np.array, zip(*(query.thing for query in queries), strict=True)))
         similarity = 10 * (features @ own.features.T - own.common_features)
@@ -163,7 +163,10 @@ class Matcher(NamedTuple):
 
 
 def box_terms(found: Boxes) -> np.ndarray:
-    """(N, 6) for boxes that come best first. No box's depend on a weaker box."""
+    """(N, 6) inputs of `box_weights`, for boxes sorted best first.
+
+    A box's terms depend only on better boxes.
+    """
     scores = found.scores.clip(1e-12, 1 - 1e-6)
     logits, nested = np.log(scores / (1 - scores)), _nested(found.boxes)
     better = np.tri(len(scores), k=-1) * scores

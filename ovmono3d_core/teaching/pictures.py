@@ -174,7 +174,10 @@ def _yolo_box(values: np.ndarray) -> np.ndarray:
 
 
 def _read_yolo_yaml(path: Path) -> list[Picture]:
-    """The training pictures alone, so that the others stay fit to judge by."""
+    """The training pictures of a data.yaml.
+
+    The others are left out, so that they can still be used for testing.
+    """
     text = read_text(path, _MAX_BYTES)
     with explained(f"{path} is neither a COCO file (.json) nor YOLO's data.yaml"):
         try:

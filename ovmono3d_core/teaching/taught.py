@@ -33,7 +33,9 @@ class _Prompt(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Taught:
-    """Each change gives a new one. Every mapping is by `singular_key`, and a prompt's sources add up.
+    """A detector's examples.
+
+    It is immutable, and each change returns a new one. Mappings are by `singular_key`.
 
     Attributes:
         teacher: Called only when there are examples, as most detectors have none and some can have none.
@@ -83,7 +85,7 @@ class Taught:
         return self._with(shown={key: own for key, own in self.shown.items() if key != singular_key(prompt)})
 
     def search(self, keys: Sequence[str], text_queries: Any) -> "ExampleSearch | None":
-        """For prompts with these keys, unless none of them is taught."""
+        """The search for the prompts with these keys, or None if none of them is taught."""
         rows = [row for row, key in enumerate(keys) if key in self.prompts]
         if not rows:
             return None

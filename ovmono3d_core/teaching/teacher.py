@@ -48,7 +48,7 @@ class EncodedPicture(NamedTuple):
 
 
 class Teacher:
-    """Raises `InputError` for a detector that cannot be taught."""
+    """Turns pictures into `Examples`. Raises `InputError` for a detector that cannot be taught."""
 
     def __init__(self, detector2d: Detector2D, matcher: Matcher | None = None) -> None:
         if not isinstance(detector2d, OwlDetector) or detector2d.layout[:2] != (768, 32):

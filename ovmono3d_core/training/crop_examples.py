@@ -139,7 +139,10 @@ def _cover(crops: np.ndarray, windows: Windows, edges: np.ndarray, rng: np.rando
 def _reframed(
     rgb: np.ndarray, camera: Camera, boxes: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, Camera, np.ndarray, np.ndarray]:
-    """As another camera would see it: narrower, coarser, or blind to gravity. Also each box's share left."""
+    """The frame as another camera would see it: narrower, coarser, or without gravity.
+
+    Also the share of each box in view.
+    """
     size = np.array([camera.width, camera.height])
     first, cut = (rng.uniform(0, 0.3, (2, 2)) * (rng.random((2, 2)) < 0.2) * size).astype(int)
     rgb = rgb[first[1] : size[1] - cut[1], first[0] : size[0] - cut[0]]

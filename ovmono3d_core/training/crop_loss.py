@@ -66,7 +66,7 @@ class CropLosses(nn.Module):
             }
 
     def _targets(self, batch: dict[str, Tensor], tumbled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each guess: the one of the truth's 24 descriptions that is nearest to it, and its share."""
+        """For each predicted rotation: the nearest of the truth's 24 equivalent forms, and its weight."""
         up = batch["ups"]
         left = functional.normalize(torch.stack([up[:, 1], -up[:, 0], 0 * up[:, 0]], dim=1), dim=1)
         level = torch.stack([torch.linalg.cross(left, up), left, up], dim=2)
@@ -77,13 +77,13 @@ class CropLosses(nn.Module):
         upright = ((up[:, None] @ batch["rotations"]).abs().amax(dim=2) > _UPRIGHT_COSINE).float()
         shares = ((traces[:, :-1] - 3) / (2 * _YAW_SHARING**2)).softmax(dim=1)
         sizes = (batch["sizes"][:, None, None] @ turns.abs())[:, :, 0]
-        # The side of a sheet of paper says nothing, and its log would outweigh everything.
+        # A very thin side, such as a sheet of paper's, would dominate the loss on the log of the size.
         sizes = torch.maximum(sizes, 0.04 * sizes.amax(dim=2, keepdim=True))
         return batch["rotations"][:, None] @ turns, sizes, torch.cat([upright * shares, 1 - upright], dim=1)
 
 
 def _corner_loss(estimates: tuple, states: Tensor, rotations: Tensor) -> Tensor:
-    """At the true distance and a diagonal of 1, so that a mug counts as much as a bus."""
+    """The corner loss at the true distance, in diagonals, so that a mug counts as much as a bus."""
     _, guessed, _, guessed_rotations, log_stds, *_ = estimates
     guessed, states = guessed.flatten(0, 1), states.flatten(0, 1)
     depths = 1 / states[:, 3:].exp().norm(dim=1)

@@ -17,7 +17,7 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.evaluation.groups import GROUPS
 from ovmono3d_core.io.bags import TopicSettings, TruthSettings, is_bag, open_bag_dataset
 from ovmono3d_core.io.datasets import Dataset, Frame, open_dataset
-from ovmono3d_core.io.messages.viewpoint import FrameSettings
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.prompts import prompt_key
 from ovmono3d_core.settings import CameraSettings, SettingsT
 from ovmono3d_core.training.recipe import Data, Source, TrainingRecipe
@@ -54,7 +54,7 @@ def learnable(frame: Frame) -> np.ndarray:
 
 
 def training_frames(source: Source, recipe: TrainingRecipe) -> list[Frame]:
-    """Those with something to learn. A smaller fraction is a subset of a larger one."""
+    """The frames that have something to learn from. A smaller fraction is a subset of a larger one."""
     dataset, frames = open_data(source), []
     wanted = {name for key in map(prompt_key, recipe.only) for name in GROUPS.get(key, [key])}
     left_out = set(map(prompt_key, recipe.without)) | (set(dataset.categories) - wanted if wanted else set())

@@ -83,7 +83,7 @@ class TrainingRecipe(Settings):
         return rate * (1 + math.cos(math.pi * done)) / 2
 
     def essence(self) -> dict[str, Any]:
-        """All that decides the weights. A run is resumed only if this has not changed."""
+        """The settings that decide the weights. A run is resumed only if they have not changed."""
         return self.model_dump(
             mode="json", exclude={"workers", "compile", "log_every", "checkpoint_every", "evaluate"}
         )

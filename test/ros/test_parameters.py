@@ -56,7 +56,7 @@ def test_a_bad_value_is_refused_with_the_reason_and_the_old_prompts_stay(rig):
         ({"prompts": ["cardboard box"], "score_threshold": 2.0}, "out of range"),
         ({"prompts": ["cardboard box"], "min_range": 5, "max_range": 2}, "must be under max_range"),
         ({"prompts": ["cardboard box"], "calibration_file": "/no/such.yaml"}, "No such file"),
-        ({"sizes": ["cardboard box"]}, "expected PROMPT=VALUE"),
+        ({"sizes": ["cardboard box"]}, "expected NAME=VALUE"),
         ({"backend": "openvino"}, "read-only"),
     ]:
         result = rig.client.set(**change)

@@ -10,7 +10,7 @@ from ovmono3d_core.engines.openvino.library import ov
 
 
 def to_openvino(module: torch.nn.Module, example: torch.Tensor) -> Any:
-    """By way of ONNX: OpenVINO's own converter needs `torch.jit.trace`, which torch no longer has."""
+    """Converts through ONNX: OpenVINO's own converter needs `torch.jit.trace`, which torch has dropped."""
     graph = BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

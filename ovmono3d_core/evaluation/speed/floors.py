@@ -41,7 +41,7 @@ def _norm(tokens: Any) -> Any:
 
 
 def frame_operations(entry: Path, size: tuple[int, int], objects: int, max_tiles: int) -> int:
-    """Of the 2D detector or of a further network, whichever the cache entry holds."""
+    """The operations for one frame of the network in a cache entry."""
     signature = Signature.read(entry)
     (stage,) = (stage for stage in signature.stages if not stage.exact)
     model = core().read_model(entry.with_name("graphs") / f"{stage.name}.onnx")

@@ -31,7 +31,7 @@ class _UnchangedImageSide(torch.nn.Module):
 
 
 def peers(folder: Path, prompts: Sequence[str]) -> list[Peer]:
-    """OWL-ViT compiled, then as it comes."""
+    """OWL-ViT compiled with OpenVINO, and OWL-ViT in stock `transformers`."""
     model, processor = owlvit.load(folder), OwlViTProcessor.from_pretrained(folder, local_files_only=True)
     return [_compiled(model, processor, prompts), _stock(model, processor, prompts)]
 
@@ -74,7 +74,7 @@ def _stock(model: Any, processor: Any, prompts: Sequence[str]) -> Peer:
 
 
 def paper_backbone() -> Peer:
-    """With random weights, which take as long as the real ones and need no download."""
+    """The paper's backbone with random weights, which take as long as the real ones and need no download."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = Dinov2Model(Dinov2Config(image_size=518)).eval().to(device)
 

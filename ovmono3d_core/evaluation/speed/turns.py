@@ -27,7 +27,7 @@ class Peer(NamedTuple):
 
 @dataclass
 class Turns:
-    """A value for each frame."""
+    """The results of `take_turns`. Each list has a value for each frame."""
 
     seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     inside: dict[Path, list[float]] = field(default_factory=lambda: defaultdict(list))  # by engine

@@ -28,7 +28,7 @@ def is_exported(settings: DetectorSettings) -> bool:
 
 
 def yolo_peers(settings: DetectorSettings) -> list[Peer]:
-    """In floating point, then in INT8. The first call fetches `ultralytics` to export them."""
+    """YOLOE-S in floating point, and in INT8. The first call fetches `ultralytics` to export them."""
     folder = cache.obtain(_entry(settings), _export)
     return [_compiled(folder / f"{precision}.xml", settings.threads) for precision in ("float", "int8")]
 

@@ -20,7 +20,7 @@ from ovmono3d_core.io.bags.transforms import MissingTransformError
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
 from ovmono3d_core.io.messages.detections import boxes_from_message, detections_from_message
-from ovmono3d_core.io.messages.viewpoint import FrameSettings
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.prompts import prompt_key
 from ovmono3d_core.settings import CameraSettings, Settings
 
@@ -61,7 +61,7 @@ def open_bag_dataset(
     converted = converted and truth == notes.TRUTH_TOPIC
     if converted and notes.DEPTH_TOPIC in bag.types and not topics.depth_topic:
         topics = topics.replace(depth_topic=notes.DEPTH_TOPIC)
-    # Scoring is done in the optical frame, so a frame for the output could only cost frames.
+    # Scoring is in the optical frame. An output frame would only lose the images that TF does not cover.
     bag_frames = BagFrames(bag, topics, camera, frames.replace(target_frame=""))
     stream = _Frames(bag_frames, truth, predictions, converted, labels.stamp_tolerance)
     if not converted:
@@ -130,7 +130,7 @@ class _Frames:
             return record and self.bag_frames.bag.message(record)
 
     def _boxes(self, source: BagFrame, topic: str) -> Detections | None:
-        """In the optical frame."""
+        """A message's boxes, in the optical frame."""
         message = self._message(source, topic)
         if message is None:
             return None

@@ -136,7 +136,7 @@ def _jobs(camera: BagCamera, copied: list[str], writer: BagWriter) -> Iterator[J
 def _results(
     jobs: Iterable[Job], objects_map: FramedMap | None
 ) -> Iterator[tuple[BagCamera, BagFrame, FrameResult]]:
-    """In order. The detector has a thread of its own, so it never waits for the bag's reading or writing."""
+    """Each frame's result, in order. The detector has its own thread, so it never waits for the bag."""
 
     def process(
         camera: BagCamera, frame: BagFrame, boxes: Any, rgb: np.ndarray, depth: Any, to_map: Lookup

@@ -23,10 +23,11 @@ from ovmono3d_core.io.bags.transforms import MissingTransformError, Transforms
 from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.io.messages.camera_info import camera_info_topic, read_calibration
 from ovmono3d_core.io.messages.depth import registered_depth
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.io.messages.geometry import nanoseconds
 from ovmono3d_core.io.messages.images import decode_image, image_size
 from ovmono3d_core.io.messages.video import VideoDecoder
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, Lookup, Viewpoint, locate
+from ovmono3d_core.io.messages.viewpoint import Lookup, Viewpoint, locate
 from ovmono3d_core.settings import CameraSettings
 
 log = logging.getLogger(__name__)
@@ -201,7 +202,7 @@ class BagFrames:
 
 
 class _Context:
-    """Everything but the images, read ahead of them."""
+    """The CameraInfo, TF and depth of a camera, read ahead of its images."""
 
     def __init__(
         self, bag: Bag, infos: Collection[str], depth: str, stamped: Collection[str], tf_topics: list[str]

@@ -39,7 +39,7 @@ def find_bags(folder: Path) -> list[Path]:
 
 
 def layout(path: Path) -> Layout:
-    """A metadata.yaml that is missing or damaged is not needed: the files are then those of the folder."""
+    """The files of a recording. If metadata.yaml is missing or damaged, they are those in the folder."""
     return (_listed(path) or Layout(_files(path))) if path.is_dir() else Layout([path])
 
 
@@ -73,7 +73,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _folders(folder: Path) -> list[Path]:
-    """Links that lead back up are not followed."""
+    """Its subfolders, except links that lead back up."""
     children = {child for child in folder.glob("[!.]*") if child.is_dir()}
     return _in_order({child for child in children if not folder.resolve().is_relative_to(child.resolve())})
 

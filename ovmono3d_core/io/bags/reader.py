@@ -75,7 +75,7 @@ class Bag:
         return "; ".join(losses)
 
     def error(self, problem: str) -> InputError:
-        """For something that the bag lacks, which may be because it is cut."""
+        """An error for something that the bag lacks. If the bag is cut, it says so."""
         return InputError(f"{self.path}{problem}" + f". {self.loss}" * bool(self.loss))
 
     def topics(self, *types: str) -> list[str]:
@@ -91,7 +91,7 @@ class Bag:
         return topic
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
-        """In the order of recording. Each call reads on its own, so several can overlap."""
+        """The topics' records in the order of recording. Several of these iterators can be used at once."""
         for file in self._files:
             names = {channel: _absolute(topic) for channel, (topic, _) in file.contents.channels.items()}
             wanted = {channel for channel, topic in names.items() if topic in topics and topic in self.types}

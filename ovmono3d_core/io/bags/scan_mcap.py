@@ -78,7 +78,7 @@ class McapScan:
 
 
 def _read_record(file: BinaryIO) -> tuple[int, memoryview]:
-    """Kind 0 is the end of what can be read. Only a chunk is of use if it is cut."""
+    """The next record. Its kind is 0 if it cannot be read. Only a chunk is returned in part."""
     with suppress(struct.error):
         kind, length = _RECORD.unpack(file.read(_RECORD.size))
         body = file.read(length) if length <= LARGEST_BLOCK else b""

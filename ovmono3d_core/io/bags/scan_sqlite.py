@@ -19,13 +19,13 @@ _DAMAGE = (struct.error, IndexError, ValueError)
 
 
 def write_ahead_log(path: Path) -> Path | None:
-    """A recorder that was killed leaves its newest messages there."""
+    """The database's write-ahead log, where a recorder that was killed leaves its newest messages."""
     log = path.with_name(path.name + "-wal")
     return log if log.is_file() and log.stat().st_size else None
 
 
 def is_cut(path: Path) -> bool:
-    """SQLite itself would read the missing end of the last page as zeros."""
+    """Whether the file is cut short. SQLite would not notice, and read the end of the last page as zeros."""
     return path.stat().st_size % _page_size(path) != 0
 
 

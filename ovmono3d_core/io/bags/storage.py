@@ -21,7 +21,7 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 class BagFile:
-    """Each call of `messages` reads on its own, so several can overlap.
+    """One file of a bag. Several iterators from `messages` can be used at once.
 
     Attributes:
         contents: Has `channels` (each one's topic and type), their `counts`, and `start` and `end`.
@@ -127,7 +127,7 @@ class _Indexed:
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
-        """One that nobody else is using. They are kept, since opening one may scan a whole file."""
+        """A reader that is not in use. Readers are reused, since opening one may scan the whole file."""
         kind = rosbag1.Reader if self._path.suffix == ".bag" else rosbag2.Reader
         reader = self._idle.pop() if self._idle else self._resources.enter_context(kind(_UriSafe(self._path)))
         try:

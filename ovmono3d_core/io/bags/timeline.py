@@ -33,7 +33,10 @@ class Timeline:
         self._runs: list[list[Entry]] = []
 
     def add(self, entry: Entry) -> None:
-        """Also forgets what is two windows old, except the last such entry, which may be latched."""
+        """Adds an entry, and drops those over two windows old.
+
+        The last of them stays, as it may be latched.
+        """
         if not self._runs or entry.stamp < self._runs[-1][-1].stamp - _CLOCK_RESET:
             self._runs.append([])
         insort(self._runs[-1], entry, key=_BY_STAMP)

@@ -48,7 +48,7 @@ def choose_image_topic(bag: Bag, named: str) -> str:
 
 
 def _is_derived(bag: Bag, topic: str) -> bool:
-    """Depth, or the node's own picture of its results."""
+    """Whether a topic is depth or the node's debug image, and so not a camera's picture."""
     try:
         image = bag.message(bag.first(topic))
     except InputError:
@@ -77,7 +77,10 @@ def choose_info_topic(bag: Bag, named: str, image_topic: str) -> str:
 
 
 def choose_tf_topics(bag: Bag, image_topic: str) -> list[str]:
-    """Robots in separate namespaces may use the same frame names, so only the camera's own are taken."""
+    """The TF topics for a camera.
+
+    Other namespaces' are left out, since another robot may use the same frame names.
+    """
     topics = bag.topics(TF)
     return [topic for topic in topics if image_topic.startswith(topic.rpartition("/")[0] + "/")] or topics
 

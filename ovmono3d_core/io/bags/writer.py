@@ -38,7 +38,7 @@ _LATCHED = Qos(
 
 
 class BagWriter:
-    """Use it in a `with` block, and count `frames` up.
+    """Writes a bag inside a `with` block. The caller adds 1 to `frames` for each frame that it writes.
 
     On leaving, also after Ctrl-C or bad input, what was written replaces `path` as a whole bag. With no
     frames, or if the disk is full, `path` stays as it was.

@@ -42,7 +42,7 @@ def explained(place: str) -> Iterator[None]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, and searching millions of its lists for them only slows the reading."""
+    """Pauses the garbage collector, which would search millions of parsed lists for cycles and find none."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -80,7 +80,7 @@ def image_size(path: Path) -> tuple[int, int]:
 
 
 def find_image(*paths: Path) -> Path:
-    """The first that exists, under its own suffix or another: datasets get re-encoded."""
+    """The first of the paths that exists, with any image suffix, since datasets get re-encoded."""
     for path in paths:
         for suffix in (path.suffix, *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)):
             if path.with_suffix(suffix).is_file():

@@ -19,7 +19,7 @@ from ovmono3d_core.io.datasets.kitti_format import (
 )
 from ovmono3d_core.io.images import read_rgb
 
-# The nominal mount is true of KITTI's own car only, which its focal lengths give away.
+# The nominal mount holds only for KITTI's own car, which is recognised by its focal lengths.
 _KITTI_GROUND = np.append(UPRIGHT, 1.65)
 _KITTI_FOCAL_LENGTHS = (707.0493, 707.0912, 718.3351, 718.856, 721.5377)
 

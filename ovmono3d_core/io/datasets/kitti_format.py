@@ -72,7 +72,7 @@ def boxes_from_rows(names: list[str], rows: np.ndarray, offset: np.ndarray, up: 
 
 
 def rows_from_boxes(boxes: Detections, offset: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """A box's tilt away from `up` is lost: the format has no place for it."""
+    """The numbers of KITTI lines for these boxes. The format has no place for a tilt away from `up`."""
     along = boxes.rotations[:, :, 0]
     along = along - np.outer(along[:, 1] / up[1], up)
     yaws = np.arctan2(-along[:, 2], along[:, 0])

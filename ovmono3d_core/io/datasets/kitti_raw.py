@@ -38,7 +38,7 @@ def find_drive(path: Path) -> Path | None:
 
 
 def read_kitti_raw(drive: Path) -> Dataset:
-    """The calibration files lie in the folder above. A drive with no tracklets has no truth."""
+    """A drive, whose calibration files are in the folder above. Without tracklets it has no truth."""
     day = drive.resolve().parent
     camera, camera_from_lidar = _read_camera(day / "calib_cam_to_cam.txt")
     camera_from_lidar = camera_from_lidar @ _read_rigid(day / "calib_velo_to_cam.txt")
@@ -94,7 +94,9 @@ def _read_rigid(path: Path) -> np.ndarray:
 
 
 def _read_camera(path: Path) -> tuple[Camera, np.ndarray]:
-    """Also the transform to it from the unrectified first camera, in which KITTI calibrates the lidar."""
+    """The colour camera, and the transform to it from the unrectified first one, in which the lidar is
+    calibrated.
+    """
     projection, rectification, size = _read_values(path, P_rect_02=(3, 4), R_rect_00=(3, 3), S_rect_02=(2,))
     with explained(str(path)):
         camera = Camera(projection[:, :3], size[0], size[1], ground=np.append(UPRIGHT, _CAMERA_HEIGHT))

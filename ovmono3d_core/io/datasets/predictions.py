@@ -42,7 +42,10 @@ class _Result(msgspec.Struct, gc=False):
 
 
 class _Posed(msgspec.Struct):
-    """Read only where a result has no corners, because they are what Omni3D scores."""
+    """A result's centre, dimensions and pose.
+
+    They are read only if it has no corners, which Omni3D scores.
+    """
 
     center_cam: _Vector
     dimensions: _Vector
@@ -115,7 +118,7 @@ def _read_results(path: Path, dataset: Dataset, only_2d: bool) -> tuple[list, li
 
 
 def _stacked(matrices: list[Any], rows: int) -> np.ndarray:
-    """Several times faster than `np.array` on nested tuples."""
+    """Nested tuples as an array, several times faster than by `np.array`."""
     numbers = chain.from_iterable(chain.from_iterable(matrices))
     return np.fromiter(numbers, float, len(matrices) * rows * 3).reshape(-1, rows, 3)
 

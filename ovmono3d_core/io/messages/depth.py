@@ -73,7 +73,7 @@ def _same_view(one: Camera, other: Camera) -> bool:
 def reproject(
     depth: np.ndarray, source: Camera, camera: Camera, camera_from_source: np.ndarray
 ) -> np.ndarray:
-    """Over `camera`'s whole view, at the resolution that the depth can fill. NaN where it has none."""
+    """The depth as `camera` would see it, at the resolution that it can fill. NaN where it has no value."""
     step = int(np.ceil(np.sqrt(depth.size / _MOST_POINTS)))
     thinned = depth[::step, ::step]
     valid = (thinned > 0) & (thinned < np.inf)

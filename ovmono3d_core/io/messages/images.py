@@ -84,7 +84,7 @@ def image_message(make: Make, header: Any, rgb: np.ndarray) -> Any:
 
 
 def byte_array(values: np.ndarray) -> array.array:
-    """The one form that rclpy takes without checking each byte in Python."""
+    """The data as an `array`, the only type that rclpy takes without checking each byte in Python."""
     return array.array("B", values.tobytes())
 
 
@@ -121,7 +121,10 @@ def _to_rgb(pixels: np.ndarray, encoding: str, bit_depth: int | None = None) -> 
 
 
 def _whole_jpeg(data: np.ndarray) -> np.ndarray | None:
-    """The pixels that Pillow gives, without its two copies of them. OpenCV 4 would pass a cut file."""
+    """Decodes a complete JPEG with OpenCV, which copies less than Pillow.
+
+    None for other data: OpenCV 4 would accept a cut file.
+    """
     if (data[:2].tobytes(), data[-2:].tobytes()) != (b"\xff\xd8", b"\xff\xd9"):
         return None
     try:

@@ -33,7 +33,7 @@ def lift_message(
     view: Viewpoint,
     depth: np.ndarray | None,
 ) -> Detections:
-    """Best first. The region, the ranges and `max_detections` apply; thresholds are the other detector's."""
+    """The cuboids, best first. The region, the ranges and `max_detections` apply, but not the thresholds."""
     settings, frame = detector.settings, message.header.frame_id.lstrip("/")
     if frame not in ("", image_frame.lstrip("/"), view.optical_frame.lstrip("/")):
         raise InputError(f"the 2D boxes are in frame {frame!r} and the image in {image_frame!r}")

@@ -10,7 +10,10 @@ MAX_CAMERAS = 16
 
 
 class CameraTopics(NamedTuple):
-    """A topic that was not given is empty, and so is the name of a camera that is the only one."""
+    """One camera's topics.
+
+    A topic that was not given is empty, and so is the name if there is only one camera.
+    """
 
     name: str
     image: str
@@ -46,7 +49,9 @@ def _split(topics: str) -> list[str]:
 
 
 def _names(topics: Sequence[str]) -> list[str]:
-    """The fewest parts of each topic, from the first in which they differ, that no other shares."""
+    """A short, unique name for each topic: as few of its parts as will do, from the first in which they
+    differ.
+    """
     if len(topics) == 1:
         return [""]
     paths = [re.findall(r"\w+", topic) for topic in topics]

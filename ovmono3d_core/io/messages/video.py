@@ -47,7 +47,7 @@ class VideoImage:
 
 
 def header_of(message: Any) -> Header:
-    """Of any image message. CompressedVideo has a header's fields without the header."""
+    """The header of any image message. CompressedVideo has a header's fields, but no header."""
     if hasattr(message, "timestamp"):
         return Header(message.timestamp, message.frame_id)
     return Header(message.header.stamp, message.header.frame_id)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
 from scipy.spatial.transform import Rotation
 
 from ovmono3d_core.detections import Detections
@@ -14,8 +13,8 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT, angles_from_up, level_axes
 from ovmono3d_core.io.messages.camera_info import camera_from_info, is_named_rectified
-from ovmono3d_core.modes import MODES
-from ovmono3d_core.settings import CameraSettings, DetectorSettings, Settings
+from ovmono3d_core.io.messages.frame_settings import NO_FRAME, FrameSettings
+from ovmono3d_core.settings import CameraSettings
 
 # lookup(target, source) is the 4x4 target_from_source at the image's stamp, or raises InputError.
 Lookup = Callable[[str, str], np.ndarray]
@@ -23,91 +22,6 @@ Lookup = Callable[[str, str], np.ndarray]
 _LEVEL_FRAMES = ("base_link", "base_footprint", "odom", "map", "world")  # z is up by convention
 _ROBOT_FRAMES = ("_link", "_footprint", "base")  # these move with the camera
 _LOWEST_MOUNT = 0.01  # metres
-_NONE = "none"
-
-
-class FrameSettings(Settings):
-    """How the camera relates to the robot's TF frames."""
-
-    target_frame: str = Field(
-        "", description="Frame of the 3D output, through TF at the image's stamp. Empty: the camera's."
-    )
-    fixed_frame: str = Field(
-        "",
-        description="With track: a TF frame that stands still, which gives the camera's poses. Empty: odom "
-        "if TF has it, else target_frame or site_frame. none: no poses.",
-    )
-    ground_frame: str = Field(
-        "",
-        description="A TF frame whose z is up and whose origin is on the ground; one that is not below the "
-        "camera gives only gravity. Empty: base_footprint, if TF has it and no angle is set. none: not that.",
-    )
-    gravity_frame: str = Field(
-        "", description="In place of ground_frame: a TF frame whose z is up, at an unknown height."
-    )
-    ground_offset: float = Field(
-        0.0, ge=-1000, le=1000, description="Height of ground_frame's origin above the ground (metres)."
-    )
-    optical_frame: str = Field(
-        "", description="The camera's optical frame (z forward, y down), if images name another."
-    )
-    site_frame: str = Field(
-        "",
-        description="For a fixed camera with no TF: the name of a level frame on the road, which is "
-        "broadcast, and is that of the 3D output unless target_frame is set.",
-    )
-    site_pose: tuple[float, ...] = Field(
-        (),
-        description="The optical frame's x, y, z, qx, qy, qz, qw in site_frame, as `ovmono3d calibrate` "
-        "writes them. Empty: the site's origin is under the camera, with x ahead and z up.",
-    )
-    track: bool = Field(
-        False,
-        description="Follow objects over time, for lasting ids, velocities and range from the camera's "
-        "motion. Off: each frame stands alone.",
-    )
-
-    @model_validator(mode="after")
-    def _check_site(self) -> "FrameSettings":
-        if self.site_pose and (
-            len(self.site_pose) != 7 or abs(np.linalg.norm(self.site_pose[3:]) - 1) > 0.01
-        ):
-            raise ValueError("site_pose must be x, y, z and a unit quaternion qx, qy, qz, qw")
-        if self.site_pose and not self.site_frame:
-            raise ValueError("site_pose needs site_frame, the name of the frame that it is in")
-        if self.gravity_frame and self.ground_frame not in ("", _NONE):
-            raise ValueError("set ground_frame or gravity_frame, not both")
-        if self.site_frame and self.site_frame == self.ground_frame and not self.site_pose:
-            raise ValueError("ground_frame is a frame in TF and site_frame a new one; name them differently")
-        return self
-
-    @property
-    def level_frame(self) -> str:
-        """The frame that was named to give the camera's tilt, if any."""
-        return self.gravity_frame or ("" if self.ground_frame == _NONE else self.ground_frame)
-
-    @property
-    def needs_tf(self) -> bool:
-        """Whether a frame was named that only TF can give."""
-        named = {self.level_frame, self.target_frame, self.fixed_frame if self.track else ""}
-        return bool(named - {"", _NONE, self.site_frame})
-
-
-def may_use_tf(camera: CameraSettings, frames: FrameSettings) -> bool:
-    """Whether `locate` will look for any frame in TF."""
-    seeks_ground = not frames.ground_frame and camera.camera_pitch_deg is camera.camera_roll_deg is None
-    seeks_poses = frames.track and not frames.fixed_frame
-    return frames.needs_tf or (not frames.site_frame and (seeks_ground or seeks_poses))
-
-
-def require_pitch(detector: DetectorSettings, camera: CameraSettings, frames: FrameSettings) -> None:
-    """A height alone would mean a level camera, which one on a pole never is."""
-    known = camera.camera_pitch_deg is not None or frames.level_frame or frames.site_pose
-    if MODES[detector.mode].fixed_camera and not known:
-        raise InputError(
-            "roadside mode needs the camera's pitch: set camera_pitch_deg (positive looking down) and "
-            "camera_height, or ground_frame. `ovmono3d calibrate` finds them from a clip or a bag"
-        )
 
 
 @dataclass(frozen=True)
@@ -217,7 +131,7 @@ def locate(
     in_output = None if output == optical else from_camera(output)
 
     fixed, in_fixed = "", None
-    if frames.track and frames.fixed_frame not in ("", _NONE):
+    if frames.track and frames.fixed_frame not in ("", NO_FRAME):
         fixed, in_fixed = frames.fixed_frame, from_camera(frames.fixed_frame)
     elif frames.track and not frames.fixed_frame:
         fixed, in_fixed = usual("odom")

@@ -45,7 +45,10 @@ def draw_grid(rgb: np.ndarray, camera: Camera, site_from_camera: np.ndarray, mar
 
 
 def _flat(centers: np.ndarray, side: float, rotation: np.ndarray) -> Detections:
-    """Cuboids with no height, since those are drawn rightly through any lens."""
+    """Cuboids with no height.
+
+    The grid is made of them, since cuboids are drawn correctly through any lens.
+    """
     count = len(centers)
     sizes, rotations = np.tile([side, side, 0], (count, 1)), np.tile(rotation, (count, 1, 1))
     return Detections.without_covariance(

@@ -65,7 +65,10 @@ class MountFit(NamedTuple):
 
 
 def estimate_mount(evidence: Evidence, sizes: Sizes, known: CameraSettings) -> MountFit:
-    """What is `known` is held as given. Too little evidence is an `InputError`."""
+    """The mount that fits the evidence, with `known` values held fixed.
+
+    Too little evidence is an `InputError`.
+    """
     seen = f"{len(evidence)} whole cars and people at different places in {evidence.frames} frames"
     if len(evidence) < MIN_BOXES:
         raise InputError(
@@ -89,7 +92,10 @@ def estimate_mount(evidence: Evidence, sizes: Sizes, known: CameraSettings) -> M
 
 
 def fit_mount(evidence: Evidence, sizes: Sizes, expected: np.ndarray, held: np.ndarray) -> MountFit:
-    """`expected` is a `Mount.state`, to which each number keeps exactly if it is `held`, else loosely."""
+    """Fits a mount.
+
+    `expected` is a `Mount.state`: its `held` numbers are fixed, and the others are a weak prior.
+    """
     initial = _fit(evidence, sizes, expected, held)
     # Far boxes are left out by position. Selecting by size would keep just those that are drawn too large.
     camera, boxes = evidence.camera, evidence.boxes

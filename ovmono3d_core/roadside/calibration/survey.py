@@ -104,7 +104,10 @@ def _fit(
     horizon = up_from_angles(45) if homography is None else homography[2]  # None: they are in one line
 
     def start(zoom: float) -> tuple[float, np.ndarray]:
-        """The rays meet a road one metre down in a small copy of the site: turn, scale and shift that."""
+        """A first guess.
+
+        The rays meet a plane one metre down in a scaled copy of the site, which is aligned with the survey.
+        """
         free = [] if focal_known else [np.log(zoom), 0, 0]
         rays, normal = lens(np.array([0] * 6 + free)).rays(pixels), horizon * (zoom, zoom, 1)
         up = normal / np.linalg.norm(normal) * (-1 if normal @ rays[0] > 0 else 1)

@@ -139,7 +139,7 @@ class LineCounter:
         return self._advance(self._start(samples[0]), number, label, samples)
 
     def _offsets(self, samples: np.ndarray) -> np.ndarray:
-        """Samples x lines: metres to the left."""
+        """Each sample's distance to the left of each line, in metres: (samples, lines)."""
         return ((samples[:, None, :2] - self._starts) * self._lefts).sum(axis=2)
 
     def _start(self, sample: np.ndarray) -> _Passage:

@@ -25,7 +25,7 @@ _SHORTEST_TRUCK, _TOWING_SPEED, _COUPLING = 6.0, 3.0, 1.0  # metres, metres a se
 
 
 def joined_tracks(parts: Iterable[np.ndarray], site: Site) -> Iterator[Track]:
-    """The tracks of the road users, each once nothing more can join it. `parts` are a `Store`'s."""
+    """Yields each road user's track once nothing more can join it. `parts` come from a `Store`."""
     tracks: list[Track] = []
     for rows in parts:
         if not len(rows):
@@ -47,7 +47,10 @@ def _is_over(track: Track, now: float) -> bool:
 
 
 def _vacated(tracks: list[Track]) -> np.ndarray:
-    """When another first drove over the place where each track ended, which shows that it is not waiting."""
+    """For each track, when another first drove over the place where it ended.
+
+    After that it cannot be waiting there.
+    """
     moves = [
         np.column_stack(track.path[:2])[np.hypot(*track.path.states[:, 2:].T) > track.creeping, :3]
         for track in tracks
@@ -63,7 +66,10 @@ def _vacated(tracks: list[Track]) -> np.ndarray:
 
 
 def _without_parts(rows: np.ndarray) -> np.ndarray:
-    """A weaker box inside another is mostly a part of it, such as a cab, which a track may slip onto."""
+    """Drops a weaker box inside another.
+
+    It is usually a part, such as a cab, onto which a track could slip.
+    """
     detections, kept = np.flatnonzero(rows["score"]), np.ones(len(rows), bool)
     for frame in np.split(detections, np.flatnonzero(np.diff(rows["seconds"][detections])) + 1):
         boxes, scores = rows["box"][frame], rows["score"][frame]
@@ -87,7 +93,10 @@ def _continued(tracks: list[Track], rows: np.ndarray, site: Site) -> list[Track]
 
 
 def _jumps(rows: np.ndarray, site: Site) -> np.ndarray:
-    """The detections that no vehicle could have reached: there the id has passed to another object."""
+    """The detections that no vehicle could have reached from the two before.
+
+    There the id has passed to another object.
+    """
     detections = np.flatnonzero(rows["score"])
     if len(detections) < 3:
         return detections[:0]
@@ -143,7 +152,7 @@ def _joined(tracks: list[Track]) -> list[Track]:
 
 
 def _links(tracks: list[Track]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs in which the later may be the earlier seen again, and how unlikely that is."""
+    """The pairs of tracks in which the later may continue the earlier, and the cost of joining each."""
     starts, ends, labels, heights, counts, creeping = np.array(
         [(t.start, t.end, t.label, t.height, len(t.detected), t.creeping) for t in tracks]
     ).T

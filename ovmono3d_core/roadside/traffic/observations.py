@@ -108,7 +108,7 @@ class Observer:
         return rows
 
     def _with_detections(self, rows: np.ndarray, tracks: Tracks, found: Detections) -> np.ndarray:
-        """Smoothing wants the detections themselves, and not the stream's filtered boxes."""
+        """Adds the raw detections, which smoothing needs in place of the stream's filtered boxes."""
         boxes = found.tight_boxes2d
         if not len(found):
             return rows

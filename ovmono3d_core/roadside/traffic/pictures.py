@@ -95,7 +95,10 @@ class PathPictures:
 
 
 class StudyVideo:
-    """The recording with each road user's smoothed box. They come in no order, so they wait in `scratch`."""
+    """The recording with each road user's smoothed box.
+
+    Road users come out of order, so their poses wait in `scratch`.
+    """
 
     def __init__(self, scratch: Path, site: Site, lines: Shapes, zones: Shapes) -> None:
         self._scratch = scratch

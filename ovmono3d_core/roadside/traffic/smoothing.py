@@ -30,7 +30,7 @@ class Path(NamedTuple):
 
 
 class _Measurements(NamedTuple):
-    """Each is of weights[0] times one point of the path plus weights[1] times the next."""
+    """Linear measurements of a path: weights[0] times one of its points, plus weights[1] times the next."""
 
     points: np.ndarray
     weights: np.ndarray  # Mx2
@@ -105,7 +105,7 @@ def smooth(rows: np.ndarray, height: float, site: Site, lead: float = 0.0) -> Pa
 def _measurements(
     rows: np.ndarray, height: float, site: Site, first: int, count: int
 ) -> tuple[_Measurements, _Measurements]:
-    """Of places, from the foot of the camera, and of velocities."""
+    """The measurements of position, relative to the ground under the camera, and of velocity."""
 
     def between(seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = np.floor(seconds / STEP - first).astype(int).clip(0, count - 2)

@@ -47,7 +47,7 @@ class Recording(NamedTuple):
 
 
 class Study:
-    """Making one checks the lines and zones against the camera."""
+    """One recording's study. The constructor checks the lines and zones against the camera."""
 
     def __init__(self, recording: Recording, settings: StudySettings, folder: Path) -> None:
         self._recording, self._interval, self._folder = recording, settings.interval, folder

@@ -61,7 +61,9 @@ class Track:
 
     @cached_property
     def courses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The times at which it moves, and its way over the `STRETCH` before and after each, as x + iy."""
+        """The times at which it moves, and its displacements over the `STRETCH` before and after each, as x +
+        iy.
+        """
         seconds, states, _ = self.path
         speeds = np.hypot(*states[:, 2:].T)
         moving = speeds > self.creeping
@@ -73,7 +75,10 @@ class Track:
 
     @property
     def is_confirmed(self) -> bool:
-        """A false box seldom repeats. A fast vehicle may pass in only two confident detections."""
+        """Whether it is a real object.
+
+        A false box seldom repeats, but a fast vehicle may get only two confident detections.
+        """
         scores, ids = self.detected["score"], self.detected["track"]
         return len(scores) >= MIN_DETECTIONS or (
             len(scores) == 2 and scores.min() > _CONFIDENT_SCORE and ids[1] > 0

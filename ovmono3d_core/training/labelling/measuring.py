@@ -93,7 +93,10 @@ def _revised(frame: KeyFrame, pose: np.ndarray, tables: dict[int, np.ndarray]) -
 
 
 def varied(frames: Sequence[KeyFrame], most: int) -> list[KeyFrame]:
-    """In order, of the frames with a measured box: again and again the one least like those already taken."""
+    """Picks frames with a measured box, each time the one least like those already picked.
+
+    Returns them in order.
+    """
     frames = [frame for frame in frames if frame.tracks.measured.any()]
     if not frames:
         return []

@@ -54,7 +54,7 @@ def _lathe(
 
 
 def block() -> Model:
-    """What walls, floors, roads and buildings are made of."""
+    """A plain box, of which walls, floors, roads and buildings are made."""
     return Model("block", "block", "scenery", [_blocks([((0, 0, 0), (1, 1, 1))], (1, 1, 1))])
 
 

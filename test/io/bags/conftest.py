@@ -14,10 +14,10 @@ from ovmono3d_core.io.bags import TopicSettings, TruthSettings, open_bag_dataset
 from ovmono3d_core.io.bags.convert import header_message, transform_message
 from ovmono3d_core.io.messages.camera_info import info_message
 from ovmono3d_core.io.messages.detections import detections_message
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.io.messages.images import image_message
 from ovmono3d_core.io.messages.types import make_stored as make
 from ovmono3d_core.io.messages.types import typestore
-from ovmono3d_core.io.messages.viewpoint import FrameSettings
 from ovmono3d_core.samples import demo_frame
 from ovmono3d_core.settings import CameraSettings
 

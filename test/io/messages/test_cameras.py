@@ -14,8 +14,9 @@ from ovmono3d_core.io.messages.camera_info import (
     info_message,
     read_calibration,
 )
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.io.messages.types import make_stored
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, describe_mount, locate
+from ovmono3d_core.io.messages.viewpoint import describe_mount, locate
 from ovmono3d_core.settings import CameraSettings
 
 FILE = Path(__file__).with_name("calibration.yaml")

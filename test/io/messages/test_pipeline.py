@@ -11,11 +11,12 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.ground import up_from_angles
 from ovmono3d_core.io.messages.camera_info import info_message
 from ovmono3d_core.io.messages.detections import detections_from_message
+from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.io.messages.geometry import extrapolate
 from ovmono3d_core.io.messages.mapping import FramedMap, MapSettings
 from ovmono3d_core.io.messages.pipeline import CameraPipeline
 from ovmono3d_core.io.messages.types import make_stored as make
-from ovmono3d_core.io.messages.viewpoint import FrameSettings, locate
+from ovmono3d_core.io.messages.viewpoint import locate
 from ovmono3d_core.samples import demo_frame
 from ovmono3d_core.settings import CameraSettings
 from ovmono3d_core.stream import StreamSettings
