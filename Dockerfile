@@ -15,7 +15,7 @@ RUN source "/opt/ros/$ROS_DISTRO/setup.bash" \
 
 # Fast DDS shares memory only between processes of one user, so run with --user "$(id -u):$(id -g)".
 # That user has no account here: HOME and USER stand in for one, and anyone may write to /cache.
-# Mount a volume there, or each container downloads the model and builds its engine again.
+# Mount a volume there, or each container downloads the models and compiles them and its code again.
 RUN install -d -m 1777 /cache
 ENV PATH=/opt/ovmono3d/.venv/bin:$PATH HOME=/cache USER=ovmono3d \
     OVMONO3D_CACHE=/cache/ovmono3d HF_HOME=/cache/huggingface

@@ -117,23 +117,21 @@ def _explain(problem: Any) -> str:
 class DetectorSettings(Settings):
     """What to find and what to find it with. Fields marked frozen are fixed once a `Detector` is made."""
 
-    prompts: Prompts = Field((), description="Names of the things to find. Every label is one of them.")
+    prompts: Prompts = Field((), description="Names of the things to find.")
     negative_prompts: Prompts = Field(
         (), description="Look-alikes to leave out: a box that fits one of these best is dropped."
     )
     examples: dict[Prompt, Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]] = Field(
         {},
-        description="For a prompt, a folder of pictures of the thing, cropped or with COCO or YOLO boxes. "
-        "Look-alikes to leave out go in its subfolder `not`.",
+        description="For a prompt, a folder of example pictures. Look-alikes go in its subfolder `not`.",
     )
     taught_file: Annotated[str, BeforeValidator(_as_text)] = Field(
-        "", description="Prompts' examples, as `ovmono3d teach` or the node's ~/teach service saved them."
+        "", description="Examples that `ovmono3d teach` or ~/teach saved."
     )
     score_threshold: Score = Field(
         0.3,
-        description="Lowest score kept. A score is the probability that the box is right. "
-        "0 keeps the best max_detections. With another detector the default "
-        "is 0.1 (OWL) or 0.25 (Grounding DINO).",
+        description="Lowest score kept: the probability that the box is right. With another detector the "
+        "default is 0.1 (OWL) or 0.25 (Grounding DINO).",
     )
     prompt_thresholds: dict[Prompt, Score] = Field(
         {}, description="Thresholds for single prompts, in place of score_threshold."
@@ -144,19 +142,18 @@ class DetectorSettings(Settings):
     min_range: float = Field(0.0, ge=0, le=_FARTHEST, description="Nearer boxes are dropped (metres).")
     max_range: float = Field(_FARTHEST, gt=0, le=_FARTHEST, description="Farther boxes are dropped (metres).")
     sizes: dict[Prompt, tuple[Metres, Metres, Metres]] = Field(
-        {}, description="Known length, width and height for a prompt (metres), in place of the size table."
+        {}, description="A prompt's known length, width and height (metres)."
     )
     max_tiles: int = Field(
         5,
         ge=1,
         le=64,
-        description="Most views of a wide or large frame. Each costs one pass of the 2D detector and "
-        "finds smaller objects; 1 is fastest. Roadside mode spends the same time on more, smaller tiles.",
+        description="Most views of a large frame. More find smaller objects, at one pass of the 2D detector "
+        "each. Roadside mode uses smaller tiles in the same time.",
     )
     mode: Literal["general", "roadside"] = Field(
         "general",
-        description="roadside is for a fixed camera on a pole, whose pitch must be known: "
-        "it tiles by perspective and stands every box on the road.",
+        description="roadside is for a fixed camera on a pole, and needs its pitch.",
     )
     region: Polygon = Field(
         (),
@@ -165,9 +162,7 @@ class DetectorSettings(Settings):
     preset: Literal["fast", "accurate", "paper"] = Field(
         "fast",
         frozen=True,
-        description="Fills in detector and weights where they are not given. "
-        "accurate is OWLv2 with the large weights; paper is Grounding DINO with the released LIFT "
-        "checkpoint.",
+        description="A choice of detector and weights, for those that are not given.",
     )
     detector: str = Field(
         "google/owlvit-base-patch32",
@@ -178,22 +173,21 @@ class DetectorSettings(Settings):
     lifter: Literal["lift", "prior", "geo"] = Field(
         "lift",
         frozen=True,
-        description="How 2D boxes become cuboids. lift is a network; prior fits the usual size to the box; "
-        "geo measures a mask in a depth image.",
+        description="How 2D boxes become cuboids: by a network (lift), from the usual size (prior), or from "
+        "a mask and depth (geo).",
     )
     weights: str = Field(
         "open",
         frozen=True,
         min_length=1,
-        description="The weights of lift: open (Apache-2.0), full or the slower large (both "
-        "non-commercial), a file from `ovmono3d train`, "
-        "or the paper's checkpoint by hub name or path.",
+        description="For lift: open (Apache-2.0), full or large (non-commercial), a file from `ovmono3d "
+        "train`, or the paper's checkpoint.",
     )
     scene_weights: str = Field(
         "scene",
         frozen=True,
-        description="The weights of the scene model, which ranges lift's boxes from the whole picture: "
-        "scene (Apache-2.0), or a file from `ovmono3d train`. Empty turns it off.",
+        description="The model that judges range from the whole picture: scene, or a file from "
+        "`ovmono3d train`. Empty turns it off.",
     )
     segmenter: str = Field(
         "facebook/sam-vit-base",
@@ -205,25 +199,24 @@ class DetectorSettings(Settings):
         "Intel/zoedepth-nyu-kitti",
         frozen=True,
         min_length=1,
-        description="The metric depth model that geo uses on frames without a depth image.",
+        description="The model that gives geo depth where there is no depth image.",
     )
     backend: Literal["auto", "openvino", "tensorrt", "torch"] = Field(
         "auto",
         frozen=True,
-        description="What runs the networks. auto takes a GPU if one works, else OpenVINO on the CPU. "
-        "A named one is delivered or refused.",
+        description="auto takes a GPU if one works, else OpenVINO. A named one never falls back.",
     )
     precision: Literal["auto", "int8", "fp16", "fp32"] = Field(
         "auto",
         frozen=True,
-        description="auto takes the fastest that agrees with FP32 on this machine. "
-        "int8 is for OpenVINO and fp16 for a GPU. A named one is delivered or refused.",
+        description="auto takes the fastest that agrees with FP32. int8 is for OpenVINO and fp16 for a GPU. "
+        "A named one never falls back.",
     )
     threads: int = Field(0, frozen=True, ge=0, le=256, description="CPU threads for inference. 0 uses all.")
     cache_dir: str = Field(
         "",
         frozen=True,
-        description="Where graphs and engines are kept. Empty: $OVMONO3D_CACHE, else ~/.cache/ovmono3d.",
+        description="For engines and compiled code. Empty: $OVMONO3D_CACHE, else ~/.cache/ovmono3d.",
     )
 
     @property
@@ -265,8 +258,7 @@ class CameraSettings(Settings):
 
     calibration_file: str = Field(
         "",
-        description="A calibration (ROS YAML or INI, OpenCV, Kalibr or a saved CameraInfo), used in place "
-        "of CameraInfo.",
+        description="A calibration, in place of CameraInfo.",
     )
     bit_depth: int | None = Field(
         None,
@@ -288,12 +280,8 @@ class CameraSettings(Settings):
     cropped: bool = Field(
         False, description="The image is cut from a larger one, so its principal point may be anywhere."
     )
-    camera_height: float | None = Field(
-        None, gt=0, le=1000, description="Height of the camera above the ground (metres)."
-    )
-    camera_pitch_deg: float | None = Field(
-        None, ge=-90, le=90, description="Tilt of the camera, positive looking down."
-    )
+    camera_height: float | None = Field(None, gt=0, le=1000, description="Height above the ground (metres).")
+    camera_pitch_deg: float | None = Field(None, ge=-90, le=90, description="Positive looking down.")
     camera_roll_deg: float | None = Field(
-        None, ge=-180, le=180, description="Roll of the camera, positive with its right side down."
+        None, ge=-180, le=180, description="Positive with the right side down."
     )

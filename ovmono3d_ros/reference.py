@@ -10,26 +10,24 @@ from ovmono3d_core.io.parameters import is_table
 from ovmono3d_core.limits import MAX_PIXELS, MAX_PROMPT_LENGTH, MAX_PROMPTS
 from ovmono3d_ros.settings import FIELDS, SECTIONS, Config, bounds, holds_numbers
 
+_OR_UNSET = ', or "" for unset'
+_SHOWN_BY_THE_DEFAULT = "text", "true, false", "names", "numbers"
 _INTRODUCTION = f"""# Parameters
 
 <!-- Written by `make docs` from the settings classes. -->
 
-These are the node's parameters, and each is a launch argument too. Those under Detector are also the
-keywords of `Detector`, and the commands take the same names as options (`--score-threshold`). All change
-while the node runs, except those marked *fixed*. A bad value is refused with the reason, and the old one
-stays.
+Each of the node's parameters is also a launch argument, and an option of the commands that use it
+(`--score-threshold`). Those under Detector are keywords of `Detector`. All can change while the node runs,
+except those marked *fixed*, and a bad value is refused. `""` means unset.
 
 ```bash
 ros2 param set /ovmono3d prompts "[forklift, pallet]"
-ros2 param set /ovmono3d prompt_thresholds "[pallet=0.2]"
 ros2 param set /ovmono3d sizes '["forklift=2.5,1.2,2.1", "pallet=1.2,0.8,0.144"]'
-ros2 param set /ovmono3d region "[0, 400, 1920, 400, 1920, 1080, 0, 1080]"
-ros2 param set /ovmono3d camera_height '""'    # unset
+ros2 param set /ovmono3d camera_height '""'
 ```
 
-In a parameter file, `sizes` and `prompt_thresholds` may also be mappings, as in
-[config/example.yaml](../config/example.yaml). A name there that is no parameter is reported. A list may
-mix integers and floats, which ROS itself refuses.
+In a parameter file, a list of NAME=VALUE may also be a mapping, as in [example.yaml](../config/example.yaml).
+Lists may mix integers and floats.
 
 Limits: {MAX_PROMPTS:,} prompts of {MAX_PROMPT_LENGTH} characters, and {MAX_PIXELS:,} pixels an image.
 """
@@ -43,7 +41,7 @@ def allowed_values(field: FieldInfo) -> str:
         return ", ".join(get_args(kind))
     if get_origin(kind) is tuple:
         return "list of numbers" if holds_numbers(field) else "list of names"
-    unset = ', or "" for unset' if field.default is None else ""
+    unset = _OR_UNSET if field.default is None else ""
     if limits := bounds(field):
         lowest = f"over {limits['gt']:g}, up" if "gt" in limits else f"{limits['ge']:g}"
         return f"{lowest} to {limits['le']:g}{unset}"
@@ -54,11 +52,12 @@ def page() -> str:
     defaults = dict(Config.defaults().parameters())
     lines = [_INTRODUCTION]
     for section, kind in SECTIONS.items():
-        lines += [f"## {section.title()}", "", "| Name | Default | Values | Meaning |", "|---|---|---|---|"]
+        lines += [f"## {section.title()}", "", "| Name | Default (values) | Meaning |", "|---|---|---|"]
         for name, field in kind.model_fields.items():
             title = f"`{name}`" + (" *fixed*" if field.frozen else "")
-            default = json.dumps(defaults[name])
-            lines.append(f"| {title} | `{default}` | {allowed_values(field)} | {field.description} |")
+            values = allowed_values(field).removesuffix(_OR_UNSET).removeprefix("list of ")
+            shown = "" if values in _SHOWN_BY_THE_DEFAULT else f" ({values})"
+            lines.append(f"| {title} | `{json.dumps(defaults[name])}`{shown} | {field.description} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -35,10 +35,12 @@ class NodeSettings(BoxSettings):
         description="The camera's images, or several cameras' with commas between. Empty: the topic `image`.",
     )
     camera_info_topic: str = Field(
-        "", frozen=True, description="One for each camera. Empty or blank: the one beside the image."
+        "", frozen=True, description="A list, as image_topic. Empty or blank: the topic beside the image."
     )
     depth_topic: str = Field(
-        "", frozen=True, description="One for each camera; blank for none. Empty: one camera takes `depth`."
+        "",
+        frozen=True,
+        description="A list, as image_topic, with a blank for none. Empty: a single camera takes `depth`.",
     )
     autostart: bool = Field(
         True, frozen=True, description="Configure and activate at start. Off: wait for a lifecycle manager."
@@ -46,7 +48,7 @@ class NodeSettings(BoxSettings):
     background_key_frames: bool = Field(
         True,
         frozen=True,
-        description="With track: run the networks beside the follower, so that every image gets boxes. Off: "
+        description="With track: run the networks in the background, so that every image gets boxes. Off: "
         "wait for them, as `bag detect` does.",
     )
     reliability: Literal["auto", "reliable", "best_effort"] = Field(
@@ -75,13 +77,11 @@ class NodeSettings(BoxSettings):
         "~/collision_objects",
         frozen=True,
         min_length=1,
-        description="Where the map goes as MoveIt's CollisionObjects, if moveit_msgs is installed. "
-        "move_group reads /collision_object.",
+        description="Where the map goes as CollisionObjects. MoveIt's move_group reads /collision_object.",
     )
     view_frame: str = Field(
         "",
-        description="If set, a level frame of this name is broadcast on the ground under the camera, "
-        "for RViz's fixed frame.",
+        description="A level frame to broadcast on the ground under the camera, for RViz.",
     )
 
     @property

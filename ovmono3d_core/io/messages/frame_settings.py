@@ -13,9 +13,7 @@ NO_FRAME = "none"
 class FrameSettings(Settings):
     """How the camera relates to the robot's TF frames."""
 
-    target_frame: str = Field(
-        "", description="Frame of the 3D output, through TF at the image's stamp. Empty: the camera's."
-    )
+    target_frame: str = Field("", description="TF frame of the 3D output. Empty: the camera's.")
     fixed_frame: str = Field(
         "",
         description="With track: a TF frame that stands still, which gives the camera's poses. Empty: odom "
@@ -24,7 +22,7 @@ class FrameSettings(Settings):
     ground_frame: str = Field(
         "",
         description="A TF frame whose z is up and whose origin is on the ground; one that is not below the "
-        "camera gives only gravity. Empty: base_footprint, if TF has it and no angle is set. none: not that.",
+        "camera gives only gravity. Empty: base_footprint, if TF has it and no angle is set. none: no frame.",
     )
     gravity_frame: str = Field(
         "", description="In place of ground_frame: a TF frame whose z is up, at an unknown height."
@@ -37,18 +35,17 @@ class FrameSettings(Settings):
     )
     site_frame: str = Field(
         "",
-        description="For a fixed camera with no TF: the name of a level frame on the road, which is "
-        "broadcast, and is that of the 3D output unless target_frame is set.",
+        description="For a fixed camera with no TF: a level frame on the road, which is broadcast. It is "
+        "the default target_frame.",
     )
     site_pose: tuple[float, ...] = Field(
         (),
-        description="The optical frame's x, y, z, qx, qy, qz, qw in site_frame, as `ovmono3d calibrate` "
-        "writes them. Empty: the site's origin is under the camera, with x ahead and z up.",
+        description="The optical frame's x, y, z, qx, qy, qz, qw in site_frame. Empty: the site's origin is "
+        "under the camera.",
     )
     track: bool = Field(
         False,
-        description="Follow objects over time, for lasting ids, velocities and range from the camera's "
-        "motion. Off: each frame stands alone.",
+        description="Follow objects over time, for ids, velocities and range from motion.",
     )
 
     @model_validator(mode="after")

@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 class BoxSettings(Settings):
     boxes_topic: str = Field(
         "",
-        description="Another detector's Detection2DArray, whose boxes are lifted in place of our own. "
-        "It must carry its image's stamp.",
+        description="Another detector's Detection2DArray, to lift in place of our own boxes.",
     )
 
 

@@ -36,7 +36,7 @@ class MapSettings(Settings):
     map_file: str = Field(
         "",
         frozen=True,
-        description="A file from which the map is loaded if it exists, and to which it is saved.",
+        description="The map is loaded from this file if it exists, and saved to it.",
     )
 
 
