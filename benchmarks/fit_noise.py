@@ -22,8 +22,9 @@ from ovmono3d_core import Detector
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.io.outputs import write_file
-from ovmono3d_core.lift.fusion.guesses import fuse, placed_together, widened
+from ovmono3d_core.lift.fusion.guesses import fuse
 from ovmono3d_core.lift.fusion.noise import FILE, NoiseModel
+from ovmono3d_core.lift.fusion.pipeline import placed_together, widened
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 
 # These need the solver to be run, and are fitted one at a time. The other two only widen its result.
@@ -51,7 +52,7 @@ def observations(detector: Detector, path: Path, count: int) -> Iterator[tuple]:
             continue
         priors = detector.models.size_table.priors(found.labels, {})
         seen = LiftInput(rgb, camera, None, found.labels, found.scores, found.boxes2d, priors)
-        estimated, scene = detector.models.lifter.estimate(seen), detector.models.lifter.scene_ranges(seen)
+        *estimated, scene = detector.models.lifter.estimate(seen)
         alike = np.array(truths.labels)[:, None] == np.array(found.labels)
         overlaps = box_iou(truths.boxes2d, found.boxes2d) * alike
         matched = (overlaps.max(axis=1) > 0.5) & truths.sizes.all(axis=1)

@@ -5,6 +5,7 @@ argument is compiled anew, which takes seconds, so callers pass arrays through `
 """
 
 import hashlib
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # As in NumPy, a division by zero gives infinity, and an index past the end is an error.
 _OPTIONS = {"error_model": "numpy", "boundscheck": True}
 _IMPORT = re.compile(rb"^from ovmono3d_core\.([\w.]+) import", re.MULTILINE)
+log = logging.getLogger(__name__)
 
 
 def compiled(function: Function, **options: bool) -> Function:
@@ -37,28 +39,18 @@ def compiled_long(function: Function) -> Function:
     return compiled(function, nogil=True)
 
 
-def compiled_unchecked(function: Function) -> Function:
-    return compiled(function, nogil=True, boundscheck=False)
-
-
-def inner(function: Function, **options: bool) -> Function:
+def inner(function: Function) -> Function:
     """Called from Python, it runs as plain Python."""
-    return register_jitable(**_OPTIONS | options)(function)
-
-
-def inner_unchecked(function: Function) -> Function:
-    return inner(function, boundscheck=False)
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def floats(values: ArrayLike) -> np.ndarray:
-    return _plain(np.ascontiguousarray(values, np.float64))
+    array = np.ascontiguousarray(values, np.float64)
+    return array if array.flags.writeable else array.copy()
 
 
 def integers(values: ArrayLike) -> np.ndarray:
-    return _plain(np.ascontiguousarray(values, np.int64))
-
-
-def _plain(array: np.ndarray) -> np.ndarray:
+    array = np.ascontiguousarray(values, np.int64)
     return array if array.flags.writeable else array.copy()
 
 
@@ -91,6 +83,11 @@ def _digest_with_imports(file: Path) -> str:
     return hashlib.sha256(repr((source, imported)).encode()).hexdigest()[:16]
 
 
+@cache
+def _say_compiling() -> None:
+    log.info("Compiling the geometry. This is done once, and takes about a minute")
+
+
 class _Files(caching.FunctionCache):
     class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = (_Locator,)
@@ -112,5 +109,6 @@ class _Cache(caching.NullCache):
             return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        _say_compiling()
         with suppress(OSError):
             _Files(self._function).save_overload(signature, result)

@@ -74,13 +74,15 @@ class Detections:
         object.__setattr__(self, "labels", list(self.labels))
         if self.tight_boxes2d is _SAME_BOXES:
             object.__setattr__(self, "tight_boxes2d", self.boxes2d)
+        count = len(self)
         for name, row_shape in _ROW_SHAPES.items():
-            array, shape = np.asarray(getattr(self, name), dtype=float), (len(self), *row_shape)
-            if array.shape != shape and (array.size or len(self)):
-                raise InputError(f"{name} has shape {array.shape}; {len(self)} labels need {shape}")
-            if not np.isfinite(array).all():
-                raise InputError(f"{name} is not finite")
-            object.__setattr__(self, name, array.reshape(shape))
+            array, shape = np.asarray(getattr(self, name), dtype=float), (count, *row_shape)
+            if array.shape != shape and (array.size or count):
+                raise InputError(f"{name} has shape {array.shape}; {count} labels need {shape}")
+            vars(self)[name] = array.reshape(shape)
+        if not np.isfinite(np.concatenate([getattr(self, name) for name in _ROW_SHAPES], axis=None)).all():
+            name = next(name for name in _ROW_SHAPES if not np.isfinite(getattr(self, name)).all())
+            raise InputError(f"{name} is not finite")
 
     @classmethod
     def without_covariance(

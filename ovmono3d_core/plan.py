@@ -12,9 +12,12 @@ from ovmono3d_core import cache
 from ovmono3d_core.compiled import keep_code_in
 from ovmono3d_core.detect.detector2d import open_detector2d
 from ovmono3d_core.detect.road_users import RoadUsers
+from ovmono3d_core.detect.selection import select
+from ovmono3d_core.detect.views import Candidates, View
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.geometry.boxes2d import nms
+from ovmono3d_core.geometry.boxes2d import box_iou, nms
+from ovmono3d_core.lift.lifter import blank_input
 from ovmono3d_core.lift.registry import open_lifter
 from ovmono3d_core.lift.size_table import SizePrior, SizeTable, read_table
 from ovmono3d_core.modes import MODES, Mode
@@ -34,6 +37,7 @@ class Models:
         keep_code_in(settings.cache_dir)
         self.detector2d = detector2d = open_detector2d(settings)
         self.lifter = open_lifter(settings, detector2d.backend)
+        _compile_geometry()
         names, _ = read_table()
 
         def embed_names(folder: Path) -> None:
@@ -45,6 +49,17 @@ class Models:
     @cached_property
     def teacher(self) -> Teacher:
         return Teacher(self.detector2d)
+
+
+def _compile_geometry() -> None:
+    """So that no camera's frame waits for the compiler. Each lifter sees to its own."""
+    blank = blank_input()
+    blank.camera.project(np.ones(3))
+    box_iou(blank.boxes, blank.boxes)
+    candidates = Candidates(blank.boxes, blank.scores, np.zeros(1, int), np.zeros((1, 4)))
+    found = select([View(0, 0, 64, 64, 64, 64)], [candidates], 0, 1)
+    for mode in MODES.values():
+        mode.revise(found, blank.camera.mounted(5, 20, 0), blank.priors._replace(on_ground=np.ones(1)))
 
 
 class Plan(NamedTuple):

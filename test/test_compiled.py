@@ -45,3 +45,33 @@ def test_stored_code_is_reused_until_it_is_damaged_or_an_imported_file_changes(r
 def test_it_runs_where_nothing_can_be_stored(run, tmp_path):
     (tmp_path / "file").touch()
     assert run(2, "file/cache") == (6, 0)
+
+
+FRAMES = """
+import gc
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from ovmono3d_core import Camera, Detector, samples
+
+def forms():
+    functions = [f for f in gc.get_objects() if isinstance(f, Dispatcher)]
+    return {(f.__name__, len(f.signatures)) for f in functions if f.signatures}
+
+detector = Detector("motorcycle, box, cyclist", score_threshold=0.1, max_tiles=1)
+before, (rgb, camera) = forms(), next(iter(samples.vga_frames()))
+assert before
+rgb.flags.writeable = False
+lens = Camera(camera.K.astype("f").T.copy().T, np.int32(640), 480, distortion=np.float32([-0.1, 0, 0, 0]))
+assert len(detector(rgb[:, ::-1], lens.mounted(1, None, None)))
+detector.configure(mode="roadside", sizes={"box": [1, 1, 1]})
+assert len(detector(rgb, camera.mounted(6, 20, 0), np.ones((48, 64), np.float16)))
+detector.configure(mode="general")
+for view in camera, lens, camera.mounted(None, 10, None):
+    for boxes in [[1, 2, 30, 40]], np.float32([[1, 2, 30, 40], [5, 5, 600, 400]])[::-1], []:
+        detector.lift(rgb, view, boxes, len(boxes) * ["box"], len(boxes) * [1])
+print(sorted(forms() - before))
+"""
+
+
+def test_no_frame_waits_for_the_compiler():
+    assert subprocess.check_output([sys.executable, "-c", FRAMES], text=True) == "[]\n"

@@ -1,14 +1,14 @@
 """From every view's candidates to one scored box per object."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ovmono3d_core.compiled import compiled, floats, inner, integers
 from ovmono3d_core.detect.scoring import probabilities, score_features
 from ovmono3d_core.detect.views import Candidates, View
-from ovmono3d_core.geometry.boxes2d import box_iou, nms
+from ovmono3d_core.geometry.boxes2d import Box, box_at, iou, nms
 
 _SAME_LABEL_IOU = 0.5
 _ANY_LABEL_IOU = 0.75  # above what a rider shares with a bicycle
@@ -16,7 +16,6 @@ _VOTING_IOU = 0.6
 _SEAM_MARGIN = 0.015  # of a view's long side
 _SMALL = 0.1  # of the frame's long side
 _MIN_SIDE = 2.0  # source pixels
-_INWARDS = np.array([[1], [1], [-1], [-1]])
 
 
 class Boxes(NamedTuple):
@@ -55,23 +54,16 @@ def suppress(
     """
     owners = np.arange(len(views)).repeat([len(found.scores) for found in candidates])
     boxes, scores, queries = (np.concatenate([found[part] for found in candidates]) for part in range(3))
-    boxes, usable = _in_source_pixels(tuple(views), boxes, owners)
+    boxes, usable = _in_source_pixels(np.array(views, float), floats(boxes), owners)
     rows = usable.nonzero()[0][(-scores[usable]).argsort(kind="stable")]
-    every, owners = Boxes(boxes.take(rows, axis=0), scores[rows].astype(float), queries[rows]), owners[rows]
-    coarse, strong = every.boxes.astype(np.float32), np.count_nonzero(every.scores >= weakest)  # for speed
-    kept = nms(coarse[:strong], every.queries[:strong], _SAME_LABEL_IOU, _ANY_LABEL_IOU, most)
-
-    # Averaging with its duplicates makes a box more exact, and steadier from frame to frame.
-    winners, voters = np.divmod(np.flatnonzero(box_iou(coarse[kept], coarse) > _VOTING_IOU), len(coarse))
-    firsts, votes = winners.searchsorted(np.arange(len(kept))), every.scores[voters, None] ** 2 + 1e-30
-    averaged = np.add.reduceat(votes * every.boxes[voters], firsts) / np.add.reduceat(votes, firsts)
-    found = Boxes(np.minimum(averaged, views[0][2:4] * 2), every.scores[kept], every.queries[kept])
+    every = Boxes(boxes.take(rows, axis=0), floats(scores[rows]), integers(queries[rows]))
+    strong = np.count_nonzero(every.scores >= weakest)
+    kept = nms(every.boxes[:strong], every.queries[:strong], _SAME_LABEL_IOU, _ANY_LABEL_IOU, most)
+    found, votes = _voted(every, owners[rows], kept)
     evidence = [part.evidence for part in candidates if part.evidence is not None and part.evidence.size]
     if not evidence:
         return found, None
-    # Overlapping views each see the object, so only the votes of the box's own view are counted.
-    counts = np.bincount(winners, owners[voters] == owners[kept[winners]])
-    return found, score_features(*found, np.concatenate(evidence)[rows[kept]], counts)
+    return found, score_features(*found, floats(np.concatenate(evidence).take(rows[kept], axis=0)), votes)
 
 
 def without_duplicates(found: Boxes) -> Boxes:
@@ -80,27 +72,54 @@ def without_duplicates(found: Boxes) -> Boxes:
     return found.rows(nms(found.boxes, found.queries, _SAME_LABEL_IOU, _ANY_LABEL_IOU))
 
 
+@compiled
+def _voted(every: Boxes, owners: np.ndarray, kept: np.ndarray) -> tuple[Boxes, np.ndarray]:
+    """Each kept box averaged with its duplicates, which makes it exact and steady, and how many it has."""
+    boxes, scores, queries = every
+    found = Boxes(np.zeros((len(kept), 4)), np.empty(len(kept)), np.empty(len(kept), np.int64))
+    votes = np.zeros(len(kept))
+    for row, winner in enumerate(kept):
+        box, total = box_at(boxes, winner), 0.0
+        found.scores[row], found.queries[row] = scores[winner], queries[winner]
+        for voter in range(len(boxes)):
+            if iou(box, box_at(boxes, voter)) > _VOTING_IOU:
+                weight = scores[voter] ** 2 + 1e-30
+                total += weight
+                for edge in range(4):  # a running mean, which never leaves the picture
+                    found.boxes[row, edge] += weight / total * (boxes[voter, edge] - found.boxes[row, edge])
+                # Overlapping views each see the object, so only the box's own view is counted.
+                votes[row] += owners[voter] == owners[winner]
+    return found, votes
+
+
+@compiled
 def _in_source_pixels(
-    views: tuple[View, ...], boxes: np.ndarray, owners: np.ndarray
+    views: np.ndarray, boxes: np.ndarray, owners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The views' boxes, and which are usable: not cut by a seam between tiles, nor seen better by a tile."""
-    corners, extents, sizes, interiors = _regions(views)
-    fractions = np.minimum(np.maximum(boxes.T / sizes.take(owners, axis=1), 0), 1)
-    edges = corners.take(owners, axis=1) + fractions * extents.take(owners, axis=1)  # 4 x boxes
-    widths, heights = edges[2:] - edges[:2]
-    usable = np.minimum(widths, heights) >= _MIN_SIDE
-    if len(views) > 1:
-        inside = ((edges[:, None] - interiors[..., None]) * _INWARDS[..., None] >= 0).all(axis=0)
-        is_small = np.maximum(widths, heights) < _SMALL * extents[:, 0].max()
-        left_to_tiles = (owners == 0) & is_small & inside[1:].any(axis=0)
-        usable &= inside[owners, np.arange(len(owners))] & ~left_to_tiles
-    return edges.T, usable
+    moved, usable = np.empty((len(boxes), 4)), np.empty(len(boxes), np.bool_)
+    small = _SMALL * max(views[0, 2] - views[0, 0], views[0, 3] - views[0, 1])
+    for row, view in enumerate(owners):
+        for edge in range(4):
+            start, end, seen = views[view, edge % 2], views[view, 2 + edge % 2], views[view, 4 + edge % 2]
+            moved[row, edge] = start + min(max(boxes[row, edge] / seen, 0.0), 1.0) * (end - start)
+        box = left, top, right, bottom = box_at(moved, row)
+        usable[row] = (
+            right - left >= _MIN_SIDE and bottom - top >= _MIN_SIDE and _clear_of_seams(box, views, view)
+        )
+        if view == 0 and max(right - left, bottom - top) < small:
+            for tile in range(1, len(views)):
+                usable[row] &= not _clear_of_seams(box, views, tile)
+    return moved, usable
 
 
-@lru_cache(maxsize=16)
-def _regions(views: tuple[View, ...]) -> tuple[np.ndarray, ...]:
-    """Each is 4 x views, along x y x y: the top left, the extent, the size as seen, and the interior."""
-    regions, sizes = np.split(np.array(views, dtype=float).T, [4])
-    corners, extents, sizes = np.tile([regions[:2], regions[2:] - regions[:2], sizes], (2, 1))
-    margins = _SEAM_MARGIN * extents.max(axis=0) * _INWARDS
-    return corners, extents, sizes, np.where(regions == regions[:, :1], regions, regions + margins)
+@inner
+def _clear_of_seams(box: Box, views: np.ndarray, view: int) -> bool:
+    """Whether the box lies inside the view. A side of the view that is the frame's own is no seam."""
+    region, frame = box_at(views, view), box_at(views, 0)
+    margin = _SEAM_MARGIN * max(region[2] - region[0], region[3] - region[1])
+    for edge in range(4):
+        inside = box[edge] - region[edge] if edge < 2 else region[edge] - box[edge]
+        if region[edge] != frame[edge] and inside < margin:
+            return False
+    return True

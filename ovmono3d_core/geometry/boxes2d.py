@@ -27,7 +27,7 @@ def area(box: Box) -> float:
 def iou(a: Box, b: Box) -> float:
     """An empty box overlaps nothing."""
     shared = intersection(a, b)
-    return shared / (area(a) + area(b) - shared) if shared > 0 else 0.0
+    return shared / max(area(a) + area(b) - shared, 1e-12)
 
 
 def box_areas(boxes: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import cross, from_columns, unit
+from ovmono3d_core.compiled import inner
+from ovmono3d_core.geometry.vec3 import Vec3, cross, unit, vec
 
 UPRIGHT = np.array([0.0, -1.0, 0.0])
 _STEEPEST = 0.9  # sine of the pitch beyond which no side of the picture is its top
@@ -22,10 +23,15 @@ def angles_from_up(up: np.ndarray) -> tuple[float, float]:
 
 def level_axes(up: np.ndarray) -> np.ndarray:
     """Columns forward, left and up: the level frame that faces the way the camera looks."""
+    upwards = vec(np.asarray(up, float).tolist())
+    left = level_left(upwards)
+    return np.transpose([cross(left, upwards), left, upwards])
+
+
+@inner
+def level_left(up: Vec3) -> Vec3:
     # Straight up or down, the optical axis has no heading, so the top of the image is forward.
-    ahead = np.array([0.0, 0.0, 1.0]) if abs(up[2]) < 0.999 else UPRIGHT
-    left = unit(cross(up, ahead))
-    return from_columns(cross(left, up), left, up)
+    return unit(cross(up, (0.0, 0.0, 1.0) if abs(up[2]) < 0.999 else (0.0, -1.0, 0.0)))
 
 
 def quarter_turns(up: np.ndarray | None) -> int:

@@ -143,6 +143,17 @@ def inverse(m: Mat3) -> Mat3:
 
 
 @inner
+def inverse_covariance(m: Mat3) -> Mat3:
+    """By L D L^T. An adjugate would lose every digit where one direction is far less sure than the others."""
+    b, c = m[1][0] / m[0][0], m[2][0] / m[0][0]
+    second, shared = m[1][1] - b * m[1][0], m[2][1] - c * m[1][0]
+    e = shared / second
+    u, v = (-b, 1.0, 0.0), (b * e - c, -e, 1.0)
+    rest = blend(1 / second, outer(u, u), 1 / (m[2][2] - c * m[2][0] - e * shared), outer(v, v))
+    return blend(1 / m[0][0], outer(EYE[0], EYE[0]), 1.0, rest)
+
+
+@inner
 def blend(s: float, a: Mat3, t: float, b: Mat3) -> Mat3:
     """s * a + t * b."""
     return (

@@ -1,5 +1,8 @@
 """The values of picture and depth pixels, whether they come from a file or a message."""
 
+import math
+from statistics import median
+
 import cv2
 import numpy as np
 
@@ -8,7 +11,7 @@ from ovmono3d_core.geometry.camera import Camera
 
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _BRIGHTEST_UNIT_FLOAT = 4.0  # highlights of a picture in 0..1 may pass 1
-_MIDDLE = np.linspace(0.3, 0.7, 5)  # of a box
+_MIDDLE = np.reshape(np.meshgrid(*2 * [np.linspace(0.3, 0.7, 5)]), (2, -1))  # of a box
 # The factors by which boxes must disagree with the depth: most of several, or all of one or two.
 _SEVERAL, _FACTOR_OF_SEVERAL, _FACTOR_OF_FEW = 3, 2.0, 3.0
 
@@ -42,6 +45,16 @@ def to_metres(depth: np.ndarray, unit: float | None = None) -> np.ndarray:
     return np.divide(depth, counts_a_metre, dtype=np.float32)
 
 
+def depths_in(
+    boxes: np.ndarray, grid: np.ndarray, depth: np.ndarray, camera: Camera
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels (NxSx2) and depths (NxS) at S places in each box. `grid` (2xS) is in shares of a box."""
+    pixels = boxes[:, :2, None] + grid * (boxes[:, 2:] - boxes[:, :2])[..., None]
+    columns = (pixels[:, 0] * depth.shape[1] / camera.width).astype(int)
+    rows = (pixels[:, 1] * depth.shape[0] / camera.height).astype(int)
+    return pixels.swapaxes(1, 2), depth.take(np.ravel_multi_index((rows, columns), depth.shape, mode="clip"))
+
+
 def depth_warning(found: Detections, depth: np.ndarray | None, camera: Camera) -> str | None:
     """A warning if the depth contradicts the boxes by one large factor, as a wrong unit does.
 
@@ -52,18 +65,16 @@ def depth_warning(found: Detections, depth: np.ndarray | None, camera: Camera) -
     """
     if depth is None or not len(found):
         return None
-    boxes, limits = found.boxes2d, np.array(depth.shape[::-1])
-    pixels = boxes[:, None, :2] + _MIDDLE[:, None] * (boxes[:, None, 2:] - boxes[:, None, :2])
-    cells = (pixels * limits / (camera.width, camera.height)).astype(int).clip(0, limits - 1)
-    samples = depth[cells[:, :, None, 1], cells[:, None, :, 0]].reshape(len(found), -1)
-    valid = np.isfinite(samples) & (samples > 0)
-    rows = np.flatnonzero((valid.mean(axis=1) > 0.5) & (found.centers[:, 2] > 0))
-    if not len(rows):
+    ratios = []
+    _, samples = depths_in(found.boxes2d, _MIDDLE, depth, camera)
+    for depths, z in zip(samples.tolist(), found.centers[:, 2].tolist(), strict=True):
+        valid = [value for value in depths if 0 < value < math.inf]
+        if len(valid) > len(depths) / 2 and z > 0:
+            ratios.append(median(valid) / z)
+    if not ratios:
         return None
-    ratios = np.nanmedian(np.where(valid, samples, np.nan)[rows], axis=1) / found.centers[rows, 2]
-    ratio = float(np.median(ratios))
-    least = _FACTOR_OF_SEVERAL if len(rows) >= _SEVERAL else _FACTOR_OF_FEW
-    if np.mean(ratios > least if ratio > 1 else ratios < 1 / least) < 2 / 3:
+    ratio, least = median(ratios), _FACTOR_OF_SEVERAL if len(ratios) >= _SEVERAL else _FACTOR_OF_FEW
+    if sum(each > least if ratio > 1 else each < 1 / least for each in ratios) < 2 / 3 * len(ratios):
         return None
     return (
         f"The depth image and the picture disagree: the depth puts things about {max(ratio, 1 / ratio):.1f} "

@@ -8,22 +8,23 @@ from ovmono3d_core.engines.gpu import MAX_FRAME_SIDE
 from ovmono3d_core.engines.network import Network
 from ovmono3d_core.engines.spec import Arrays, Model, Stage
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.geometry.windows import CONTROLS, OUTSIDE, Windows
+from ovmono3d_core.geometry.crops import CONTROLS, OUTSIDE, Pyramid
+from ovmono3d_core.geometry.windows import Windows
 
 HALVINGS = 6  # enough for a crop of the whole of the largest frame
 _LEAST_SIDE = 2**HALVINGS
 
 
 def run_on_crops(
-    network: Network, rgb: np.ndarray, camera: Camera, windows: Windows, others: Arrays
+    network: Network, picture: Pyramid, camera: Camera, windows: Windows, others: Arrays
 ) -> list[np.ndarray]:
     """The outputs of a network from `with_crop_stage`. `others` are its inputs beside the crops."""
     side = network.signature.shapes["crops"][0][0]
     if not network.gpu:
-        return network.run([{"crops": windows.crops(rgb, camera, side), **others}])[0]
-    if (inputs := sampler_inputs(rgb, camera, windows, side)) is not None:
+        return network.run([{"crops": windows.crops(picture, camera, side), **others}])[0]
+    if (inputs := sampler_inputs(picture.rgb, camera, windows, side)) is not None:
         return network.run([{**inputs, **others}])[0]
-    crops, most = windows.crops(rgb, camera, side), MAX_FRAME_SIDE // side
+    crops, most = windows.crops(picture, camera, side), MAX_FRAME_SIDE // side
     parts = [slice(first, first + most) for first in range(0, len(crops), most)]
     calls = [{**as_frame(crops[rows]), **network.signature.take(others, rows)} for rows in parts]
     return [np.concatenate(outputs) for outputs in zip(*network.run(calls), strict=True)]

@@ -10,7 +10,7 @@ from ovmono3d_core.engines.weights import model_config, model_folder, model_type
 from ovmono3d_core.errors import EngineError
 from ovmono3d_core.geometry.ground import UPRIGHT, quarter_turns
 from ovmono3d_core.lift.geo_fit import fit_cuboid, unproject
-from ovmono3d_core.lift.lifter import LiftInput
+from ovmono3d_core.lift.lifter import LiftInput, blank_input
 from ovmono3d_core.lift.prior import lift_with_priors
 from ovmono3d_core.networks import metric_depth
 from ovmono3d_core.networks.sam import Segmenter
@@ -28,6 +28,7 @@ class GeoLifter:
             _check_metric(self._depth_name)
         self._device = torch_device(settings)
         self._segmenter = Segmenter(model_folder(settings.segmenter, ["sam"], "segmenter"), self._device)
+        lift_with_priors(blank_input())
 
     @cached_property
     def _depth_model(self) -> metric_depth.MetricDepth:

@@ -7,7 +7,7 @@ import numpy as np
 from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, directions
+from ovmono3d_core.lift.fusion.state import LOG_DISTANCE, LOG_SPANS
 from ovmono3d_core.networks.crop_design import Design, Estimates, weights_path
 
 _GRAPH_FORMAT = 4
@@ -42,6 +42,6 @@ def head_alone(
     best = np.arange(len(windows.frames)), estimates.logits.argmax(axis=1)
     states = estimates.states[best]
     distances = np.exp(states[:, LOG_DISTANCE, None])
-    centers = distances * directions(states[:, None], windows.frames)[:, 0]
+    centers = distances * ((states[:, None, :2] @ windows.frames[:, :2])[:, 0] + windows.frames[:, 2])
     rotations = windows.frames.transpose(0, 2, 1) @ estimates.rotations[best]
     return centers, distances * np.exp(states[:, LOG_SPANS]), rotations

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from ovmono3d_core.compiled import compiled
 from ovmono3d_core.engines.network import open_network
 from ovmono3d_core.engines.spec import NetworkSpec
 from ovmono3d_core.geometry.camera import Camera
+from ovmono3d_core.geometry.crops import Pyramid
+from ovmono3d_core.geometry.vec3 import apply, mat, vec
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.cropping import run_on_crops
 from ovmono3d_core.lift.fusion.scene import SceneRanges
@@ -29,29 +32,27 @@ class SceneRanger:
         self._network = open_network(self.recipe(settings), settings, backend)
         self.warnings = self._network.warnings
 
-    def __call__(self, seen: LiftInput) -> SceneRanges:
-        window = scene_window(seen.camera)
+    def __call__(self, seen: LiftInput, picture: Pyramid) -> SceneRanges:
+        window, count = scene_window(seen.camera), len(seen.boxes)
         inputs = scene_inputs(window, seen.camera, seen.boxes[:BOXES])
-        found = SceneEstimates(*run_on_crops(self._network, seen.rgb, seen.camera, window, inputs))
-        shown = np.flatnonzero(inputs["boxes"][0, :, 2:].min(axis=1) > _LEAST_HALF)
-        log_ranges, stds = np.zeros(len(seen.boxes)), np.full(len(seen.boxes), np.inf)
-        log_ranges[shown], stds[shown] = found.log_ranges[0, shown], found.stds[0, shown]
-        return SceneRanges(log_ranges, stds, float(found.scales[0, 1]))
+        found = SceneEstimates(*run_on_crops(self._network, picture, seen.camera, window, inputs))
+        return _ranges(inputs["boxes"], found, count)
+
+
+@compiled
+def _ranges(boxes: np.ndarray, found: SceneEstimates, count: int) -> SceneRanges:
+    ranges = SceneRanges(np.zeros(count), np.full(count, np.inf), np.float64(found.scales[0, 1]))
+    for row in range(min(count, BOXES)):
+        if min(boxes[0, row, 2], boxes[0, row, 3]) > _LEAST_HALF:
+            ranges.log_ranges[row], ranges.stds[row] = found.log_ranges[0, row], found.stds[0, row]
+    return ranges
 
 
 def scene_window(camera: Camera, region: np.ndarray | None = None) -> Windows:
     """The window that a `region` (x1 y1 x2 y2) fills. Left out, that is the whole picture."""
-    region = np.array([0, 0, camera.width, camera.height]) if region is None else region
+    region = np.array([0.0, 0, camera.width, camera.height]) if region is None else region
     around = Windows.around(camera, region[None])
     return Windows(around.frames, np.minimum(around.halves * around.box_shares(), _WIDEST))
-
-
-def boxes_in(window: Windows, camera: Camera, boxes: np.ndarray) -> np.ndarray:
-    """Nx4: the middle and half sides of each box's part in a window that reaches from -1 to 1."""
-    rays = camera.rays(boxes[:, _CORNERS]) @ window.frames[0].T
-    places = (rays[..., :2] / np.maximum(rays[..., 2:], 1e-3) / window.halves[0]).clip(-1, 1)
-    low, high = places.min(axis=1), places.max(axis=1)
-    return np.hstack([low + high, high - low]) / 2
 
 
 def scene_inputs(
@@ -60,5 +61,23 @@ def scene_inputs(
     """All but the crop. The boxes are padded to `count`, so that one engine serves every frame."""
     rows = np.zeros((1, count, 4), np.float32)
     rows[0, : len(boxes)] = boxes_in(window, camera, boxes)
-    rows[..., 2:] = np.maximum(rows[..., 2:], _LEAST_HALF / 2)
+    np.maximum(rows[..., 2:], _LEAST_HALF / 2, out=rows[..., 2:])
     return {"geometry": window.geometry(camera), "boxes": rows}
+
+
+def boxes_in(window: Windows, camera: Camera, boxes: np.ndarray) -> np.ndarray:
+    """Nx4: the middle and half sides of each box's part in a window that reaches from -1 to 1."""
+    return _boxes_in(window, camera.rays(boxes.take(_CORNERS, axis=1)))
+
+
+@compiled
+def _boxes_in(window: Windows, corner_rays: np.ndarray) -> np.ndarray:
+    boxes, frame = np.empty((len(corner_rays), 4)), mat(window.frames[0])
+    for row, axis in np.ndindex(len(boxes), 2):
+        low, high = 1.0, -1.0
+        for corner in range(4):
+            ray = apply(frame, vec(corner_rays[row, corner]))
+            place = min(max(ray[axis] / max(ray[2], 1e-3) / window.halves[0, axis], -1.0), 1.0)
+            low, high = min(low, place), max(high, place)
+        boxes[row, axis], boxes[row, 2 + axis] = (low + high) / 2, (high - low) / 2
+    return boxes

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ovmono3d_core.compiled import floats, inner
+from ovmono3d_core.geometry.vec3 import Vec3, vec
 from ovmono3d_core.limits import MAX_PROMPTS
 from ovmono3d_core.prompts import singular_key, subject
 
@@ -39,9 +41,32 @@ class SizePrior(NamedTuple):
     def rows(self, index: object) -> "SizePrior":
         return SizePrior(*(column[index] for column in self))  # type: ignore[call-overload]
 
+    def plain(self) -> "SizePrior":
+        """For compiled code."""
+        return SizePrior(*map(floats, self))
+
     @staticmethod
     def stack(priors: Sequence["SizePrior"]) -> "SizePrior":
         return SizePrior(*map(np.array, zip(*priors, strict=True)))
+
+
+class Usual(NamedTuple):
+    """One row of a `SizePrior`, for compiled code."""
+
+    log_size: Vec3
+    scale_std: float
+    shape_std: float
+    on_ground: float
+    upright: float
+    oddness: float
+
+
+@inner
+def usual_of(priors: SizePrior, row: int) -> Usual:
+    log_size, scale_std, shape_std, on_ground, upright, oddness, _ = priors
+    return Usual(
+        vec(log_size[row]), scale_std[row], shape_std[row], on_ground[row], upright[row], oddness[row]
+    )
 
 
 @cache

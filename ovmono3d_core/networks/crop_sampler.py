@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ovmono3d_core.geometry.windows import OUTSIDE, control_weights
+from ovmono3d_core.geometry.crops import OUTSIDE, control_weights
 
 _PAST_THE_BORDER = 4.0
 

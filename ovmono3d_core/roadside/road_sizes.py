@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ovmono3d_core.compiled import floats
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import upright_rotations
-from ovmono3d_core.lift.fusion.outline import Outline, OutlineCue
+from ovmono3d_core.lift.fusion.outline import Outline, reaches
 from ovmono3d_core.lift.size_table import SizePrior
 from ovmono3d_core.roadside.road import hidden_shares
 
@@ -28,18 +29,18 @@ def named_by_size(
     standing = np.flatnonzero(priors.on_ground >= _STANDING)
     if camera.ground is None or not len(boxes) or not len(standing):
         return scores, queries
-    outline = Outline(camera, boxes)
+    outline = Outline.of(camera, boxes)
     chi2, _, too_large = _size_errors(outline, camera.ground, priors.rows(queries))
     # What is partly hidden is rightly too small.
     hidden = hidden_shares(boxes, scores[None] > _PENALTY * scores[:, None]) > _HIDDEN_SHARE
-    whole = ~(hidden | outline.cut.any(axis=1))
+    whole = ~(hidden | outline.edges.cut.any(axis=1))
     wrong = np.isin(queries, standing) & (chi2 > _RULED_OUT) & (whole | too_large)
 
     scores, queries, rivals = scores.copy(), queries.copy(), standing[:_MAX_RIVALS]
     rows = np.flatnonzero(wrong)
     scores[rows] *= _PENALTY
     if len(rows := rows[~too_large[rows]]):
-        each = Outline(camera, boxes[rows].repeat(len(rivals), axis=0))
+        each = Outline.of(camera, boxes[rows].repeat(len(rivals), axis=0))
         judged = _size_errors(each, camera.ground, priors.rows(np.tile(rivals, len(rows))))
         chi2, costs, _ = (part.reshape(len(rows), -1) for part in judged)
         fits = (chi2 < _FITTING).any(axis=1)
@@ -55,8 +56,8 @@ def _size_errors(
     up, heights = ground[:3], np.exp(priors.log_size[:, 2])
     below = np.maximum(-outline.ray_frames[:, 2] @ up, 1e-4)
     distances = np.maximum(ground[3] - heights / 2, 1e-3) / below
-    reach, _ = OutlineCue(outline, upright_rotations(up, _YAWS)).reach(priors.log_size[:, None])
-    seen = outline.extents[:, None, :2] * distances[:, None, None]
+    reach = reaches(outline.edges.normals, floats(upright_rotations(up, _YAWS)), floats(priors.log_size))
+    seen = outline.edges.extents[:, None, :2] * distances[:, None, None]
     errors = np.log(seen / (reach[..., :2] + reach[..., 2:]))  # N x yaws x width and height
 
     # The error that the two sides share, and the one between them, are independent.

@@ -8,7 +8,8 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.boxes2d import box_areas, box_iou
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.geometry.windows import OUTSIDE, Windows
+from ovmono3d_core.geometry.crops import OUTSIDE
+from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.head import network_inputs
 from ovmono3d_core.lift.size_table import has_front
 from ovmono3d_core.networks.crop_design import Design

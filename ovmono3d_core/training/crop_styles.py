@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ovmono3d_core.geometry.windows import OUTSIDE
+from ovmono3d_core.geometry.crops import OUTSIDE
 
 
 def restyled(crops: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.geometry.boxes2d import box_areas
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.geometry.windows import OUTSIDE, Windows
+from ovmono3d_core.geometry.crops import OUTSIDE
+from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.io.datasets import Dataset, Frame
 from ovmono3d_core.lift.scene import boxes_in, scene_inputs, scene_window
 from ovmono3d_core.networks.crop_design import SCENE_MODEL, Design, read_design, weights_path
@@ -166,7 +167,7 @@ def example(
 
 def _ranges(depth: np.ndarray, camera: Camera, window: Windows, side: int) -> np.ndarray:
     """The range to the surface in each cell of a grid over the window, or 0."""
-    rays = window.rays(side, side).reshape(-1, 3)
+    rays = window.rays(side).reshape(-1, 3)
     shares = np.nan_to_num((camera.project(rays) + 0.5) / (camera.width, camera.height), nan=-1)
     inside = ((shares >= 0) & (shares < 1)).all(axis=1)
     columns, rows = (inside[:, None] * shares * depth.shape[::-1]).astype(int).T

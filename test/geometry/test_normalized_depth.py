@@ -5,10 +5,14 @@ import pytest
 
 from ovmono3d_core import Camera
 from ovmono3d_core.geometry.ground import angles_from_up, up_from_angles
-from ovmono3d_core.geometry.normalized_depth import pitch_factors
+from ovmono3d_core.geometry.normalized_depth import pitch_factor
 from ovmono3d_core.io.datasets import open_dataset
 
 ROPE3D = Path(__file__).parents[3] / "shared/data/rope3d"
+
+
+def pitch_factors(rays, up):
+    return np.apply_along_axis(pitch_factor, -1, rays, up)
 
 
 def depths_by_equation_8(camera, feet, heights, rays):

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from ovmono3d_core import Camera
+from ovmono3d_core.geometry.crops import OUTSIDE
 from ovmono3d_core.geometry.ground import level_axes
-from ovmono3d_core.geometry.windows import OUTSIDE, Windows
+from ovmono3d_core.geometry.windows import Windows
 
 BOX = np.array([[200.0, 150, 420, 330]])
 
@@ -27,7 +28,7 @@ def test_a_crop_shows_its_rays_with_up_at_the_top_whatever_the_camera(seed):
     windows = Windows.around(camera, np.hstack([middle - half, middle + half])[None])
     (crop,) = windows.crops(picture_of_the_sky(camera), camera, 28)
 
-    (rays,) = windows.rays(28, 28)
+    (rays,) = windows.rays(28)
     level = rays / np.linalg.norm(rays, axis=-1, keepdims=True) @ level_axes(camera.up)
     assert np.abs(crop - (127.5 + 127 * level)).max() < 1.6
     assert abs(windows.frames[0, 0] @ camera.up) < 1e-5 and windows.frames[0, 1] @ camera.up < 0

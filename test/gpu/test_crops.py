@@ -53,7 +53,7 @@ def test_the_lifter_gives_the_same_wherever_its_crops_are_cut(monkeypatch):
     lifter = LearnedLifter(DetectorSettings(backend="torch", precision="fp32"), "torch")
     rgb, camera, boxes = scene(640, 480, 3)
     seen = LiftInput(rgb, camera, None, 3 * ["box"], np.ones(3), boxes, None)
-    _, in_graph = lifter.estimate(seen)
+    _, in_graph, _ = lifter.estimate(seen)
     monkeypatch.setattr("ovmono3d_core.lift.cropping.MAX_FRAME_SIDE", 200)  # with room for two crops
-    _, by_opencv = lifter.estimate(seen)
+    _, by_opencv, _ = lifter.estimate(seen)
     assert 0 < np.abs(in_graph.states - by_opencv.states).max() < 0.03

@@ -13,7 +13,7 @@ from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
 from ovmono3d_core.geometry.ground import level_axes
 from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.lift.fusion.noise import fitted_noise
-from ovmono3d_core.lift.learned import detections_from
+from ovmono3d_core.lift.fusion.pipeline import detections_from
 from ovmono3d_core.lift.lifter import LiftInput
 from ovmono3d_core.lift.size_table import SizePrior
 from ovmono3d_core.networks.crop_design import Estimates

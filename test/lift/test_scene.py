@@ -6,14 +6,15 @@ import pytest
 from ovmono3d_core import Camera, samples
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Distortion
+from ovmono3d_core.geometry.crops import Pyramid
 from ovmono3d_core.lift.fusion.noise import fitted_noise
-from ovmono3d_core.lift.fusion.rescaling import log_range_variances
+from ovmono3d_core.lift.fusion.rescaling import Voters
 from ovmono3d_core.lift.fusion.scene import SceneRanges, with_scene
 from ovmono3d_core.lift.lifter import Cuboids, LiftInput
 from ovmono3d_core.lift.scene import BOXES, SceneRanger, boxes_in, scene_window
 from ovmono3d_core.settings import DetectorSettings
 
-NOISE = fitted_noise()._replace(scene=1, scene_scale=1)
+NOISE = fitted_noise()._replace(scene=1.0, scene_scale=1.0)
 
 
 def fused(own, own_stds, scene, shared_std=0.3, scene_stds=0.05, scores=1.0, labels=None):
@@ -21,14 +22,16 @@ def fused(own, own_stds, scene, shared_std=0.3, scene_stds=0.05, scores=1.0, lab
     own, count = np.array(own, float), len(own)
     ray, same = np.array([0.6, 0, 0.8]), np.ones((count, 1, 1))
     covariances = (own * own_stds)[:, None, None] ** 2 * np.outer(ray, ray) + 1e-9 * np.eye(3)
-    cuboids = Cuboids(own[:, None] * ray, own[:, None] * [0.1, 0.2, 0.3], same * np.eye(3), covariances, None)
+    cuboids = Cuboids(
+        own[:, None] * ray, own[:, None] * [0.1, 0.2, 0.3], same * np.eye(3), covariances, covariances
+    )
     labels = labels or list(map(str, range(count)))
     seen = LiftInput(None, None, None, labels, scores * np.ones(count), None, None)
-    ranges = SceneRanges(np.log(scene), scene_stds * np.ones(count), shared_std)
-    found = with_scene(cuboids, seen, ranges, NOISE)
+    ranges = SceneRanges(np.log(scene), scene_stds * np.ones(count), float(shared_std))
+    found = with_scene(cuboids, Voters.of(seen), ranges, NOISE)
     assert found.sizes / found.centers[:, 2:] == pytest.approx(cuboids.sizes / cuboids.centers[:, 2:])
     assert np.linalg.eigvalsh(found.covariances).min() > 0
-    return found.centers @ ray, np.sqrt(log_range_variances(found))
+    return found.centers @ ray, np.sqrt(found.covariances @ ray @ ray) / (found.centers @ ray)
 
 
 def test_things_of_known_size_fix_the_range_of_a_vague_one():
@@ -89,7 +92,7 @@ def test_boxes_lie_where_the_window_shows_them(seed):
 def test_the_shipped_model_puts_the_shelves_behind_the_motorcycle_whatever_they_are_called(detector):
     rgb, camera = samples.demo_frame()
     boxes = np.array([[115, 60, 685, 450], [525, 30, 590, 98]] + [[10, 10, 50, 50]] * BOXES, float)
-    scene = detector.models.lifter.scene_ranges(LiftInput(rgb, camera, None, [], None, boxes, None))
+    scene = detector.models.lifter._scene(LiftInput(rgb, camera, None, [], None, boxes, None), Pyramid(rgb))
     assert 1.2 < np.exp(scene.log_ranges[1] - scene.log_ranges[0]) < 2.1  # stereo says 1.55
     assert np.isfinite(scene.stds).tolist() == [True] * BOXES + [False] * 2
 

@@ -15,8 +15,9 @@ from ovmono3d_core import Camera
 from ovmono3d_core.cli.main import main
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
+from ovmono3d_core.geometry.crops import OUTSIDE
 from ovmono3d_core.geometry.cuboid import corners, outlines, upright_rotations
-from ovmono3d_core.geometry.windows import OUTSIDE, Windows
+from ovmono3d_core.geometry.windows import Windows
 from ovmono3d_core.io.datasets.omni3d import to_omni3d
 from ovmono3d_core.io.images import write_rgb
 from ovmono3d_core.lift.head import head_alone, network_inputs

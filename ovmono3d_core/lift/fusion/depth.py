@@ -1,10 +1,16 @@
 """A depth image as a cue: how far away the cuboid must be for the measured surface to lie just inside it."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
+from ovmono3d_core.compiled import floats, inner
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.lift.fusion.cues import DistanceCue, log_odds_of
-from ovmono3d_core.lift.fusion.solver import LOG_DISTANCE, LOG_SPANS, directions
+from ovmono3d_core.geometry.vec3 import ZERO, Mat3, combine, exp, mat, vec
+from ovmono3d_core.io.pixels import depths_in
+from ovmono3d_core.lift.fusion.cues import log_odds_of
+from ovmono3d_core.lift.fusion.state import LOG_DISTANCE, direction, joined, put_measurement, state_of
 
 _ACROSS = np.linspace(0.1, 0.9, 9)  # the margin of a box is mostly background
 _GRID = np.reshape(np.meshgrid(_ACROSS, _ACROSS), (2, -1))
@@ -14,67 +20,103 @@ _SURFACE_INSIDE, _SURFACE_STD, _LAYER = 0.25, 0.25, 0.4
 _SENSOR_STD = 0.02  # of the distance
 _APPLIES = 0.97
 _OUTLIER_LOG_RANGE = 3.0
-_MISSING = 1e3  # a log distance that is near no other
+_ADDED_SCALE_STD = 0.35  # a sensor that contradicts the usual size is more often right than wrong
+_NEAREST = 0.1  # of the centre's distance
 
 
-def depth_cue(
-    depth: np.ndarray,
-    camera: Camera,
-    boxes: np.ndarray,
-    ray_frames: np.ndarray,
-    rotations: np.ndarray,
-    start: np.ndarray,
-    scale_stds: np.ndarray,
-) -> tuple[DistanceCue, np.ndarray]:
-    """Also which boxes have enough depth for it. `start` is a rough state for each box and rotation."""
-    rays, log_ranges = _samples(depth, camera, boxes)
-    entries, thicknesses = _crossings(rays, ray_frames, rotations, start)
-    valid = np.isfinite(log_ranges) & (thicknesses > 0)
-    thickness = (thicknesses * valid).sum(axis=1) / np.maximum(valid.sum(axis=1), 1)
-    # Each sample's distance, if it lay on the cuboid's near face. A slanted surface gives just one.
-    implied = np.where(valid, log_ranges - entries, _MISSING) - _SURFACE_INSIDE * thickness[:, None]
-    expected, bands = start[..., LOG_DISTANCE].mean(axis=1), _LAYER * thickness + _SENSOR_STD
-    layer = _likeliest_layer(implied, valid, expected, scale_stds, bands)
-    counts = layer.sum(axis=1)
-    measured, stds = counts >= _FEWEST_SAMPLES, np.hypot(_SENSOR_STD, _SURFACE_STD * thickness)
-    log_distances = np.where(measured, (implied * layer).sum(axis=1) / np.maximum(counts, 1), expected)
-    means, rows = np.zeros((2, *start.shape))
-    means[..., LOG_DISTANCE], rows[..., LOG_DISTANCE] = log_distances[:, None], 1 / stds[:, None]
-    log_odds = log_odds_of(_APPLIES * measured, stds, _OUTLIER_LOG_RANGE)
-    return DistanceCue(means, rows, log_odds[:, None]), measured
+class Samples(NamedTuple):
+    """A grid of S rays through each of N boxes. Without a depth image, S is 0."""
+
+    rays: np.ndarray  # NxSx3
+    depths: np.ndarray  # NxS
+
+    @classmethod
+    def of(cls, depth: np.ndarray | None, camera: Camera, boxes: np.ndarray) -> "Samples":
+        if depth is None:
+            return cls(np.empty((len(boxes), 0, 3)), np.empty((len(boxes), 0)))
+        pixels, depths = depths_in(boxes, _GRID, depth, camera)
+        return cls(camera.rays(pixels), floats(depths))
 
 
-def _samples(depth: np.ndarray, camera: Camera, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A grid of rays through each box, and the log of the range along each, which in a hole is not finite."""
-    pixels = boxes[:, :2, None] + _GRID * (boxes[:, 2:] - boxes[:, :2])[..., None]
-    limits, rays = np.array(depth.shape[::-1])[:, None], camera.rays(pixels.swapaxes(1, 2))
-    cells = (pixels * limits / [[camera.width], [camera.height]]).astype(int).clip(0, limits - 1)
-    with np.errstate(all="ignore"):
-        return rays, np.log(depth[cells[:, 1], cells[:, 0]] / rays[..., 2])
+class Surface(NamedTuple):
+    """What the depth image says of one box."""
+
+    measured: bool
+    log_distance: float  # of the cuboid's centre
+    std: float
+    scale_std: float  # to take for the usual size
 
 
-def _crossings(
-    rays: np.ndarray, ray_frames: np.ndarray, rotations: np.ndarray, states: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """In log range, over the rotations: where each ray enters a cuboid at distance 1, and its way through."""
-    axes = rotations.swapaxes(-1, -2)
-    slopes = axes @ rays.swapaxes(1, 2)[:, None] + 1e-12  # N x R x 3 x rays
-    middles = axes @ directions(states, ray_frames)[..., None] / slopes
-    reaches = np.exp(states[..., LOG_SPANS, None]) / 2 / np.abs(slopes)
-    enters = np.log((middles - reaches).max(axis=2).clip(min=0.1))
-    ways = (np.log((middles + reaches).min(axis=2).clip(min=0.1)) - enters).clip(min=0)
-    hits = np.maximum(np.count_nonzero(ways, axis=1), 1)
-    return (enters * (ways > 0)).sum(axis=1) / hits, ways.sum(axis=1) / hits
+@inner
+def surface_in(
+    samples: Samples, row: int, ray_frame: Mat3, rotations: np.ndarray, starts: np.ndarray, scale_std: float
+) -> Surface:
+    """`starts` has a rough state for each of the box's candidate rotations."""
+    implied, thickness = _implied_distances(
+        samples.rays[row], samples.depths[row], ray_frame, rotations, starts
+    )
+    expected, widened = starts[:, LOG_DISTANCE].mean(), math.hypot(scale_std, _ADDED_SCALE_STD)
+    expected += _SURFACE_INSIDE * thickness
+    count, near_face = _likeliest_layer(implied, expected, widened, _LAYER * thickness + _SENSOR_STD)
+    measured, std = count >= _FEWEST_SAMPLES, math.hypot(_SENSOR_STD, _SURFACE_STD * thickness)
+    return Surface(measured, near_face - _SURFACE_INSIDE * thickness, std, widened if measured else scale_std)
 
 
-def _likeliest_layer(
-    samples: np.ndarray, valid: np.ndarray, expected: np.ndarray, stds: np.ndarray, bands: np.ndarray
-) -> np.ndarray:
-    """The one that is both large and near what is expected, which passes over an occluder and the wall."""
-    # Side by side on one line, all the boxes' samples are counted by two searches.
-    placed = samples + 4 * _MISSING * np.arange(len(samples))[:, None]
-    line, bands = np.sort(placed[valid]), bands[:, None]
-    counts = line.searchsorted(placed + bands) - line.searchsorted(placed - bands)
-    plausibility = (1 + ((samples - expected[:, None]) / stds[:, None]) ** 2 / 4) ** -2.5  # Student's t
-    middles = samples[np.arange(len(samples)), (counts * plausibility).argmax(axis=1)]
-    return (np.abs(samples - middles[:, None]) < bands) & valid
+@inner
+def put_depth_cue(row: np.ndarray, surface: Surface) -> float:
+    """Returns its log odds."""
+    slopes, mean = joined((0.0, 0.0, 1.0), ZERO), joined((0.0, 0.0, surface.log_distance), ZERO)
+    put_measurement(row, slopes, mean, 1 / surface.std)
+    return log_odds_of(_APPLIES, surface.std, _OUTLIER_LOG_RANGE)
+
+
+@inner
+def _implied_distances(
+    rays: np.ndarray, depths: np.ndarray, ray_frame: Mat3, rotations: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The log distance that each usable sample gives if it lies on the near face, and the mean thickness.
+
+    Both are averaged over the rotations. A slanted surface gives just one distance.
+    """
+    hits, entries, exits = np.zeros(len(rays)), np.ones(len(rays)), np.ones(len(rays))
+    for number in range(len(rotations)):
+        rotation, state = mat(rotations[number]), state_of(starts[number])
+        center, sides = combine(direction(state, ray_frame), rotation), exp(state[3:])
+        for sample in range(len(rays)):
+            slopes, enters, leaves = combine(vec(rays[sample]), rotation), _NEAREST, np.inf
+            for axis in range(3):
+                inverse = 1 / (slopes[axis] + 1e-12)
+                middle, reach = center[axis] * inverse, sides[axis] / 2 * abs(inverse)
+                enters, leaves = max(enters, middle - reach), min(leaves, middle + reach)
+            if leaves > enters:
+                hits[sample] += 1
+                entries[sample] *= enters
+                exits[sample] *= leaves
+
+    implied, count, thickness = np.empty(len(rays)), 0, 0.0
+    for sample in range(len(rays)):
+        measured = depths[sample] / rays[sample, 2]
+        if hits[sample] and 0 < measured < np.inf:
+            implied[count] = math.log(measured) - math.log(entries[sample]) / hits[sample]
+            thickness += math.log(exits[sample] / entries[sample]) / hits[sample]
+            count += 1
+    return implied[:count], thickness / max(count, 1)
+
+
+@inner
+def _likeliest_layer(samples: np.ndarray, expected: float, std: float, band: float) -> tuple[int, float]:
+    """The size and mean of the one that is large and near what is expected: no occluder, and no wall."""
+    best, best_merit = 0.0, 0.0
+    for middle in samples:
+        count = 0
+        for other in samples:
+            count += abs(other - middle) < band
+        surprise = 1 + ((middle - expected) / std) ** 2 / 4
+        merit = count / (surprise**2 * math.sqrt(surprise))  # Student's t
+        if merit > best_merit:
+            best, best_merit = middle, merit
+    count, total = 0, 0.0
+    for other in samples:
+        if abs(other - best) < band:
+            count, total = count + 1, total + other
+    return count, total / max(count, 1)

@@ -1,50 +1,83 @@
 """Which way people, vehicles and chairs face."""
 
+import math
+
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import cross, dot, outer
-from ovmono3d_core.geometry.windows import Windows
-from ovmono3d_core.lift.lifter import Cuboids, LiftInput
+from ovmono3d_core.compiled import compiled, inner
+from ovmono3d_core.geometry.vec3 import (
+    Vec3,
+    add,
+    blend,
+    cross,
+    dot,
+    mat,
+    outer,
+    put,
+    scale,
+    sub,
+    transpose,
+    vec,
+)
+from ovmono3d_core.lift.lifter import Cuboid, Cuboids, cuboid_at, empty_cuboids, put_cuboid
+from ovmono3d_core.lift.size_table import SizePrior
 
 # The network has seen only rendered fronts. At this, its variance fits its errors on KITTI's training set.
 _TRUST = 0.15
-_SQUARE = np.log(1.3)  # with a usual length over width under this, any side may be the front
-_QUARTERS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
-_TURNS = np.array([[[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]] for cos, sin in _QUARTERS], float)
-_SQUARED_TURNS = np.array([np.roll(np.pi / 2 * np.array([0, 1, 2, 1]), best) ** 2 for best in range(4)])
+_SQUARE = math.log(1.3)  # with a usual length over width under this, any side may be the front
 # Vehicles in one lane, or parked in one row, mostly face the same way.
-_SHORTEST_VEHICLE, _HALF_LANE, _PARALLEL, _ROW_WEIGHT = 3.0, 1.5, np.cos(np.radians(20)), 1.0
+_SHORTEST_VEHICLE, _HALF_LANE, _PARALLEL, _ROW_WEIGHT = 3.0, 1.5, math.cos(math.radians(20)), 1.0
 
 
-def facing_front(cuboids: Cuboids, seen: LiftInput, windows: Windows, fronts: np.ndarray) -> Cuboids:
+@compiled
+def facing_front(
+    cuboids: Cuboids, priors: SizePrior, scores: np.ndarray, ray_frames: np.ndarray, fronts: np.ndarray
+) -> Cuboids:
     """The same cuboids with x towards the front, and the chance that it is not in their yaw variance.
 
     Args:
         fronts: (N, 2) from `Estimates`.
     """
-    centers, sizes, rotations, _, rotation_covariances = cuboids
-    if seen.priors.front.max(initial=0) < 0.5:
-        return cuboids
-    ups, lefts, rows = rotations[..., 2], -windows.frames[:, 0], np.arange(len(centers))
-    pulls = _TRUST * (fronts[:, :1] * cross(lefts, ups) + fronts[:, 1:] * lefts)
+    count = len(scores)
+    pulls, vehicles, turned = np.empty((count, 3)), np.empty(count), empty_cuboids(count)
+    for row in range(count):
+        left, up = scale(-1.0, vec(ray_frames[row, 0])), transpose(mat(cuboids.rotations[row]))[2]
+        put(
+            pulls[row],
+            scale(_TRUST, add(scale(fronts[row, 0], cross(left, up)), scale(fronts[row, 1], left))),
+        )
+        vehicles[row] = priors.front[row] * (cuboids.sizes[row, 0] > _SHORTEST_VEHICLE)
+    for row in range(count):
+        cuboid, pull = cuboid_at(cuboids, row), vec(pulls[row])
+        for other in range(count):
+            weight = _ROW_WEIGHT * vehicles[row] * vehicles[other] * scores[other]
+            if weight and other != row and _in_one_row(cuboid, cuboid_at(cuboids, other)):
+                pull = add(pull, scale(weight, vec(pulls[other])))
+        if priors.front[row] >= 0.5:
+            cuboid = _turned_towards(
+                pull, cuboid, priors.log_size[row, 0] - priors.log_size[row, 1] <= _SQUARE
+            )
+        put_cuboid(turned, row, cuboid)
+    return turned
 
-    vehicles = seen.priors.front * (sizes[:, 0] > _SHORTEST_VEHICLE)
-    if np.count_nonzero(vehicles) > 1:
-        along, across = rotations[..., 0], rotations[..., 1]
-        sideways = np.abs(across @ centers.T - dot(across, centers)[:, None])
-        in_row = (sideways < _HALF_LANE) & (np.abs(along @ along.T) > _PARALLEL) & (rows[:, None] != rows)
-        pulls = pulls + _ROW_WEIGHT * (in_row * outer(vehicles, vehicles * seen.scores)) @ pulls
 
-    logits = (pulls[:, None] @ rotations[..., :2])[:, 0] @ _QUARTERS.T
-    logits[seen.priors.log_size[:, 0] - seen.priors.log_size[:, 1] > _SQUARE, 1::2] = -np.inf
-    logits[seen.priors.front < 0.5, 1:] = -np.inf
-    best = logits.argmax(axis=1)
-    chances = np.exp(logits - logits[rows, best, None])
-    variances = (chances * _SQUARED_TURNS[best]).sum(axis=1) / chances.sum(axis=1)
+@inner
+def _in_one_row(cuboid: Cuboid, other: Cuboid) -> bool:
+    forward, left, _ = transpose(cuboid.rotation)
+    sideways = dot(left, sub(other.center, cuboid.center))
+    return abs(sideways) < _HALF_LANE and abs(dot(forward, transpose(other.rotation)[0])) > _PARALLEL
 
-    turns = _TURNS[best]
-    return cuboids._replace(
-        sizes=(sizes[:, None] @ np.abs(turns))[:, 0],
-        rotations=rotations @ turns,
-        rotation_covariances=rotation_covariances + outer(variances[:, None] * ups, ups),
-    )
+
+@inner
+def _turned_towards(pull: Vec3, cuboid: Cuboid, square: bool) -> Cuboid:
+    """The logit of a side being the front is its normal's product with `pull`."""
+    (forward, left, up), size = transpose(cuboid.rotation), cuboid.size
+    if square and abs(dot(pull, left)) > abs(dot(pull, forward)):
+        forward, size = left, (size[1], size[0], size[2])
+    forward = scale(-1.0 if dot(pull, forward) < 0 else 1.0, forward)
+    left = cross(up, forward)
+    ahead, aside = dot(pull, forward), dot(pull, left)
+    back, sides = math.exp(-2 * ahead), square * (math.exp(aside - ahead) + math.exp(-aside - ahead))
+    variance = (back + sides / 4) * math.pi**2 / (1 + back + sides)
+    turns = blend(1.0, cuboid.rotation_covariance, variance, outer(up, up))
+    return Cuboid(cuboid.center, size, transpose((forward, left, up)), cuboid.covariance, turns)

@@ -23,4 +23,6 @@ class NoiseModel(NamedTuple):
 
 @cache
 def fitted_noise() -> NoiseModel:
-    return NoiseModel(**yaml.safe_load(FILE.read_bytes())["factors"])
+    return NoiseModel(
+        **{name: float(value) for name, value in yaml.safe_load(FILE.read_bytes())["factors"].items()}
+    )

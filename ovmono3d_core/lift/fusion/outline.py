@@ -1,11 +1,28 @@
 """The 2D box as a cue. Each edge and the camera centre span a plane that the object touches."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
+from ovmono3d_core.compiled import compiled, inner
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.geometry.vectors import IDENTITY, cross, unit
-from ovmono3d_core.lift.fusion.solver import DIRECTION, LOG_SPANS, STATE_SIZE, Residuals, directions
+from ovmono3d_core.geometry.vec3 import (
+    ZERO,
+    Mat3,
+    Vec3,
+    absolute,
+    combine,
+    dot,
+    exp,
+    mat,
+    multiply,
+    scale,
+    vec,
+)
+from ovmono3d_core.lift.fusion.state import Residual, State, direction, joined
 
+OUTLINE_MEASUREMENTS = 8  # for each edge, where it is and that it is reached
 # Real objects fill less than their cuboids: 1 is a cuboid's outline and 2 an ellipsoid's.
 _ROUNDNESS = 1.17
 _EDGE_STD = 0.045  # of the box's extent across that edge
@@ -15,61 +32,86 @@ _BOUND_SOFTNESS = 0.07  # in extents
 _BORDER_MARGIN = 0.016  # of the image's long side
 
 
-class Outline:
-    """What N boxes say by themselves. Edges are in the boxes' order: left, top, right, bottom."""
+class Edges(NamedTuple):
+    """Those of one box or, with a leading axis, of several. They are left, top, right and bottom."""
 
-    def __init__(self, camera: Camera, boxes: np.ndarray) -> None:
+    normals: np.ndarray  # 4x3, pointing into the box
+    extents: np.ndarray  # 4: radians across the box
+    stds: np.ndarray  # 4
+    cut: np.ndarray  # 4: whether it lies on the image's border
+
+
+class Outline(NamedTuple):
+    """What N boxes say by themselves."""
+
+    ray_frames: np.ndarray  # Nx3x3
+    edges: Edges
+
+    @classmethod
+    def of(cls, camera: Camera, boxes: np.ndarray) -> "Outline":
         middles = np.repeat(((boxes[:, :2] + boxes[:, 2:]) / 2)[:, None], 4, axis=1)
         middles[:, range(4), [0, 1, 0, 1]] = boxes
         # Each plane follows its edge's direction at the middle, which is exact without distortion.
         clockwise = np.array([[0, -1], [1, 0], [0, 1], [-1, 0]]) / 2
         before, after = camera.rays(np.stack([middles - clockwise, middles + clockwise]))
-        normals = cross(before, after)
-        pixel_angles = np.linalg.norm(normals, axis=-1)
-        self.normals = normals / pixel_angles[..., None]  # Nx4x3, pointing into the box
-
-        ray = unit((before + after).sum(axis=1))
-        down = unit(cross(ray, IDENTITY[0]))
-        self.ray_frames = np.stack([cross(down, ray), down, ray], axis=1)
-        halves = np.abs(self.normals @ ray[..., None])[..., 0]
-        self.extents = np.maximum(halves + np.roll(halves, 2, axis=1), 1e-6)  # Nx4 radians
+        normals, pixel_angles = _normalized(np.cross(before, after))
+        ray, _ = _normalized((before + after).sum(axis=1))
+        down, _ = _normalized(np.cross(ray, (1, 0, 0)))
+        halves = np.abs(normals @ ray[..., None])[..., 0]
+        extents = np.maximum(halves + np.roll(halves, 2, axis=1), 1e-6)
 
         margin = _BORDER_MARGIN * max(camera.width, camera.height)
-        self.cut = np.hstack(
+        cut = np.hstack(
             [boxes[:, :2] < margin, boxes[:, 2:] > np.array([camera.width, camera.height]) - margin]
         )
-        self.stds = np.hypot(_EDGE_STD * self.extents, _EDGE_STD_PIXELS * pixel_angles)
+        stds = np.hypot(_EDGE_STD * extents, _EDGE_STD_PIXELS * pixel_angles)
+        return cls(np.stack([np.cross(down, ray), down, ray], axis=1), Edges(normals, extents, stds, cut))
 
 
-class OutlineCue:
-    linear = False
+def _normalized(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.linalg.norm(vectors, axis=-1)
+    return vectors / lengths[..., None], lengths
 
-    def __init__(self, outline: Outline, rotations: np.ndarray) -> None:
-        self._outline = outline
-        self._leverage = np.abs(outline.normals[:, None] @ rotations) / 2  # NxRx4x3
-        self._direction_gradients = (outline.normals @ outline.ray_frames[:, :2].transpose(0, 2, 1))[:, None]
 
-    def reach(self, log_spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How far the object extends from its centre towards each edge, and the gradient of that."""
-        parts = (self._leverage * np.exp(log_spans)[..., None, :]) ** _ROUNDNESS
-        total = parts.sum(axis=-1)
-        reach = total ** (1 / _ROUNDNESS)
-        return reach, parts * (reach / total)[..., None]
+@inner
+def edges_of(outline: Outline, row: int) -> Edges:
+    normals, extents, stds, cut = outline.edges
+    return Edges(normals[row], extents[row], stds[row], cut[row])
 
-    def residuals(self, states: np.ndarray) -> Residuals:
-        outline = self._outline
-        reach, gradients = self.reach(states[..., LOG_SPANS])
-        gaps = directions(states, outline.ray_frames) @ outline.normals.transpose(0, 2, 1) - reach
-        slopes = np.zeros((*gaps.shape, STATE_SIZE))
-        slopes[..., DIRECTION], slopes[..., LOG_SPANS] = self._direction_gradients, -gradients
 
-        # An edge on the image border is only a bound: the object must reach it, and may go far past it.
-        # The bound is a softplus, since steps would jump to and fro across a sharp corner.
-        cut, extents = outline.cut[:, None], outline.extents[:, None]
-        stds = np.where(cut, _CUT_STD * extents, outline.stds[:, None])
-        shortfalls = gaps / (_BOUND_SOFTNESS * extents)
-        bounds = np.logaddexp(0, shortfalls)
-        errors = [(gaps + cut * _CUT_MEAN * extents) / stds, cut * bounds]
-        gains = [1 / stds, cut * np.exp(shortfalls - bounds) / (_BOUND_SOFTNESS * extents)]
-        jacobians = [slopes * gain[..., None] for gain in gains]
-        return Residuals(np.concatenate(errors, axis=-1), np.concatenate(jacobians, axis=-2))
+@inner
+def _reach(normal: Vec3, rotation: Mat3, log_sides: Vec3) -> tuple[float, Vec3]:
+    """How far the object extends from its centre towards an edge, and the gradient of that."""
+    x, y, z = scale(0.5, multiply(absolute(combine(normal, rotation)), exp(log_sides)))
+    parts = x**_ROUNDNESS, y**_ROUNDNESS, z**_ROUNDNESS
+    reach = sum(parts) ** (1 / _ROUNDNESS)
+    return reach, scale(reach / sum(parts), parts)
+
+
+@compiled
+def reaches(normals: np.ndarray, rotations: np.ndarray, log_sizes: np.ndarray) -> np.ndarray:
+    """NxRx4: how far each of N objects, at each of R rotations, extends towards each edge of its box."""
+    table = np.empty((len(normals), len(rotations), 4))
+    for row, turn, edge in np.ndindex(table.shape):
+        table[row, turn, edge], _ = _reach(vec(normals[row, edge]), mat(rotations[turn]), vec(log_sizes[row]))
+    return table
+
+
+@inner
+def outline_residual(edges: Edges, number: int, ray_frame: Mat3, rotation: Mat3, state: State) -> Residual:
+    """An edge on the image's border is only a bound: the object must reach it, and may go far past it."""
+    is_bound, edge = divmod(number, 4)
+    normal, extent, cut = vec(edges.normals[edge]), edges.extents[edge], edges.cut[edge]
+    if is_bound and not cut:
+        return Residual(0.0, joined(ZERO, ZERO))
+    reach, gradient = _reach(normal, rotation, state[3:])
+    gap = dot(direction(state, ray_frame), normal) - reach
+    if is_bound:  # a softplus, since steps would jump to and fro across a sharp corner
+        shortfall = gap / (_BOUND_SOFTNESS * extent)
+        error = np.logaddexp(0.0, shortfall)
+        gain = math.exp(shortfall - error) / (_BOUND_SOFTNESS * extent)
+    else:
+        gain = 1 / (_CUT_STD * extent if cut else edges.stds[edge])
+        error = gain * (gap + cut * _CUT_MEAN * extent)
+    offsets = dot(normal, ray_frame[0]), dot(normal, ray_frame[1]), 0.0
+    return Residual(error, joined(scale(gain, offsets), scale(-gain, gradient)))

@@ -57,7 +57,7 @@ class Evidence:
         hidden = hidden_shares(boxes) > _HIDDEN_SHARE
         seen_before = (box_iou(boxes, self.boxes) > _SAME_PLACE_IOU).any(axis=1)
         tiny = (boxes[:, 3] - boxes[:, 1]) < _SHORTEST
-        cut = Outline(self.camera, boxes).cut.any(axis=1)
+        cut = Outline.of(self.camera, boxes).edges.cut.any(axis=1)
         usable = np.array(labels, bool) & ~(hidden | seen_before | tiny | cut)
         rows = np.flatnonzero(usable)[: MAX_BOXES - len(self)]
         self.boxes = np.vstack([self.boxes, boxes[rows]])
@@ -78,17 +78,17 @@ class ReferenceObjects:
         log_sizes |= {_SPELLINGS.get(prompt_key(name), ""): np.log(size) for name, size in sizes.items()}
         self._log_sizes = np.array([log_sizes[label] for label in evidence.labels])
         self._variances = np.array([_DEVIATIONS[label] for label in evidence.labels])[:, None] ** 2
-        self._outline = Outline(evidence.camera, evidence.boxes)
+        self._outline = Outline.of(evidence.camera, evidence.boxes)
 
     def contacts(self, up: np.ndarray) -> GroundContacts:
         """A box's width and height each give a distance. The headings at which they agree count most."""
         outline = self._outline
         halves = np.exp(self._log_sizes)[:, None, None] / 2
         along, across, upward = np.moveaxis(
-            abs(outline.normals[:, None] @ upright_rotations(up, _YAWS)) * halves, -1, 0
+            abs(outline.edges.normals[:, None] @ upright_rotations(up, _YAWS)) * halves, -1, 0
         )
         reach = _norm(_norm(along, upward, _SIDE_ROUNDNESS), across, _PLAN_ROUNDNESS)
-        both = np.log((reach[..., :2] + reach[..., 2:]) / outline.extents[:, None, :2])  # N x yaws x 2
+        both = np.log((reach[..., :2] + reach[..., 2:]) / outline.edges.extents[:, None, :2])  # N x yaws x 2
         residuals = (both[..., 0] - both[..., 1]) ** 2 / self._variances.sum(axis=2)
         weights = np.exp((residuals.min(axis=1, keepdims=True) - residuals) / 2)[..., None] / self._variances
         distances = np.exp((weights * both).sum(axis=(1, 2)) / weights.sum(axis=(1, 2)))
