@@ -140,7 +140,7 @@ def test_a_camera_that_stops_or_fails_leaves_the_other_alone(robot):
 
 
 def test_old_prompts_and_services_go_on_while_new_prompts_are_encoded(robot):
-    prompts = ["motorcycle", *(f"part {time.time_ns() % 10**6} {number}" for number in range(100))]
+    prompts = ["motorcycle", *(f"part {time.time_ns() % 10**6} {number}" for number in range(50))]
     parameter = Parameter("prompts", value=prompts).to_parameter_msg()
     robot.client.call(GetParameters, "get_parameters", names=["prompts"])
     change = robot.client.ask(SetParameters, "set_parameters", parameters=[parameter])

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -50,6 +51,8 @@ def stock(folder):
 
 @pytest.fixture(scope="module")
 def renderer(stock):
+    with suppress(ImportError):  # later tests load it through torch, and it crashes if Mesa was loaded first
+        import triton  # noqa: F401
     try:
         renderer = Renderer(stock.library)
     except EngineError as error:

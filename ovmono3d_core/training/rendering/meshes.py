@@ -115,7 +115,8 @@ def with_groups(model: Model) -> Model:
     seen = np.zeros(len(model.parts))
     for axis, sign in ((2, 1), (1, 1), (1, -1), (0, 1)):
         order = np.argsort(-sign * points[:, axis])
-        outermost, _ = _distinct_rows(np.delete(cells[order], axis, axis=1))
+        across = np.delete(cells, axis, axis=1) @ (32, 1)
+        _, outermost = np.unique(across.astype(np.int16)[order], return_index=True)
         seen += np.bincount(owners[order[outermost]], minlength=len(seen))
     ranks = np.argsort(np.argsort(-seen * [not part.glass for part in model.parts]))
     groups = np.where(ranks < 2, ranks + 1, 0)
