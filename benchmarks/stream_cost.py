@@ -3,13 +3,15 @@
 Usage: python benchmarks/stream_cost.py CLIP/video.json [--frames 60] [--cameras 8]
 
 The clip is resized. In place of the networks, key frames get boxes that stand in the room, spread over the
-first picture. OpenCV runs on one thread and frees the GIL. The rest of the time is counted as holding it.
+first picture. OpenCV runs on one thread. It frees the GIL, as the long compiled calls do, and the rest of the
+time is counted as holding it.
 """
 
 import argparse
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,18 +21,25 @@ import cv2
 import numpy as np
 
 from ovmono3d_core import Camera, Detections
+from ovmono3d_core.geometry import triangulation
 from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.stream import Stream, StreamSettings
+from ovmono3d_core.tracking import points, ranging
 
 SIZES, COUNTS = [(320, 240), (640, 480), (1280, 720), (1920, 1080), (3840, 2160)], [0, 10, 50, 200]
-OPENCV = "cvtColor", "resize", "calcOpticalFlowPyrLK", "goodFeaturesToTrack"
+WITHOUT_GIL = {
+    cv2: ["cvtColor", "resize", "pyrDown", "calcOpticalFlowPyrLK", "goodFeaturesToTrack"],
+    triangulation: ["_adjust"],
+    points: ["_wanted"],
+    ranging: ["_measure"],
+}
 Frame = tuple[np.ndarray, Camera, float, np.ndarray]
 
 
 class Boxes:
-    """Gives `count` boxes that stand 2 m in front of a first pose, as seen from `pose`."""
+    """Gives `count` boxes that stand 2 m in front of a first pose, as seen at the last `look`."""
 
     def __init__(self, count: int, camera: Camera, first_pose: np.ndarray) -> None:
         self.settings = DetectorSettings(prompts="thing", max_detections=max(count, 1))
@@ -38,12 +47,15 @@ class Boxes:
         sizes, identity = np.full((count, 3), 0.7 / np.sqrt(count + 1)), np.tile(np.eye(3), (count, 1, 1))
         shape = np.zeros((count, 4)), 2 * camera.rays(pixels), sizes, identity
         found = Detections(["thing"] * count, np.full(count, 0.8), *shape, 0.05 * identity, 0.1 * identity)
-        self._found, self.pose = found.transformed(first_pose), first_pose
+        self._found = self._in_view = found.transformed(first_pose)
 
     def timed(self, _: np.ndarray, camera: Camera, depth: Any = None) -> tuple[Detections, dict[str, float]]:
-        found = self._found.transformed(np.linalg.inv(self.pose))
+        return self._in_view, {}
+
+    def look(self, camera: Camera, pose: np.ndarray) -> None:
+        found = self._found.transformed(np.linalg.inv(pose))
         found.boxes2d[:], outside = outlines(camera, corners(found.centers, found.sizes, found.rotations))
-        return found[outside < 0.5], {}
+        self._in_view = found[outside < 0.5]
 
 
 def resized(clip: list[Any], width: int, height: int) -> list[Frame]:
@@ -61,17 +73,18 @@ def resized(clip: list[Any], width: int, height: int) -> list[Frame]:
     ]
 
 
-def play(frames: list[Frame], count: int) -> np.ndarray:
+def play(frames: list[Frame], count: int, posed: bool = True) -> np.ndarray:
     """For each frame: whether it was a key frame, and its thread's milliseconds."""
     boxes, rows = Boxes(count, frames[0][1], frames[0][3]), []
     stream = Stream(boxes, StreamSettings(), None)
     for frame in frames:
-        boxes.pose, started = frame[3], time.thread_time()
-        rows.append((stream(*frame).key_frame, 1000 * (time.thread_time() - started)))
+        boxes.look(frame[1], frame[3])
+        started = time.thread_time()
+        rows.append((stream(*frame[: 3 + posed]).key_frame, 1000 * (time.thread_time() - started)))
     return np.array(rows)
 
 
-def report(frames: list[Frame], count: int) -> None:
+def report(frames: list[Frame], count: int, posed: bool = True) -> None:
     free = []
 
     def timed(function: Callable) -> Callable:
@@ -82,10 +95,15 @@ def report(frames: list[Frame], count: int) -> None:
 
         return call
 
-    with mock.patch.multiple(cv2, **{name: timed(getattr(cv2, name)) for name in OPENCV}):
-        is_key, times = play(frames, count).T
+    play(frames[:2], count)  # loads the compiled code
+    with ExitStack() as patches:
+        for module, names in WITHOUT_GIL.items():
+            patches.enter_context(
+                mock.patch.multiple(module, **{n: timed(getattr(module, n)) for n in names})
+            )
+        is_key, times = play(frames, count, posed).T
     print(
-        f"{frames[0][1].width}x{frames[0][1].height}, {count:3d} objects: "
+        f"{frames[0][1].width}x{frames[0][1].height}, {count:3d} objects{'' if posed else ', no poses'}: "
         f"{np.median(times[is_key == 0]):5.2f} ms between key frames, {np.median(times[is_key == 1]):5.1f} "
         f"on one, {times.mean():5.2f} on average, {times.mean() - sum(free) / len(times):5.2f} with the GIL"
     )
@@ -104,6 +122,7 @@ def main() -> None:
         for count in COUNTS if size == (640, 480) else [10]:
             report(frames, count)
     frames = resized(clip, 640, 480)
+    report(frames, 10, posed=False)
     for cameras in (1, arguments.cameras):
         started = time.perf_counter()
         with ThreadPoolExecutor(cameras) as pool:

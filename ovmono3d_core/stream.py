@@ -14,14 +14,15 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.settings import DetectorSettings, Settings
-from ovmono3d_core.tracking import Tracks, evidence, velocity
+from ovmono3d_core.tracking import Tracks
 from ovmono3d_core.tracking.batches import lengths
-from ovmono3d_core.tracking.boxes import to_detections, to_rows
 from ovmono3d_core.tracking.clock import time_step
 from ovmono3d_core.tracking.following import follow
-from ovmono3d_core.tracking.frames import Frame, Odometry, checked_pose, to_gray
-from ovmono3d_core.tracking.objects import Objects
+from ovmono3d_core.tracking.frames import Frame, to_gray
+from ovmono3d_core.tracking.objects import Objects, report, to_rows
 from ovmono3d_core.tracking.points import Points
+from ovmono3d_core.tracking.poses import UNMOVED, Odometry, checked_pose, shift_of
+from ovmono3d_core.tracking.warm_up import warm_up
 
 _CUT_SHARE = 0.25  # of the points; if no more are found again and the picture has changed, the scene has
 _CHANGED_SHARE = 0.5  # of a key frame's points; with fewer left, the view has changed
@@ -65,6 +66,7 @@ class Stream:
     """Turns one camera's frames into tracks. Make one with `Detector.stream`, and call it from one thread."""
 
     def __init__(self, detector: FrameDetector, settings: StreamSettings, executor: Executor | None) -> None:
+        warm_up()
         self.settings = settings
         self._detector, self._executor, self._searched = detector, executor, detector.settings
         self._objects = Objects()
@@ -145,7 +147,7 @@ class Stream:
             given = f"{rgb.shape} {rgb.dtype}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
             raise InputError(f"for this camera the image must be a {shape} array of uint8 RGB, not {given}")
         pose = None if pose is None else checked_pose(pose)
-        last, settings = self._last, self._detector.settings
+        last, settings, seconds = self._last, self._detector.settings, float(seconds)
         subject = shape, settings.prompts, pose is None
         elapsed = time_step(-math.inf if last is None else last.seconds, seconds)
         if last is None or elapsed is None or subject != self._subject:
@@ -221,13 +223,13 @@ class Stream:
             return None
         (key_frame, result), self._pending = self._pending, None
         found, stages = result.result()
-        boxes = to_rows(found)
+        rows = to_rows(found)
         flow = self._points.renew(
-            key_frame, boxes["tight_boxes2d"], frame, self._objects.rows["box"]["tight_boxes2d"]
+            key_frame, found.tight_boxes2d, frame, self._objects.rows["box"]["tight_boxes2d"]
         )
-        if key_frame is not frame and len(boxes):
-            follow(boxes, flow, key_frame, frame)
-        self._objects.detect(boxes, frame, self._points.pixels, self._points.depths(frame))
+        if key_frame is not frame and len(rows):
+            follow(rows, flow, key_frame, frame)
+        self._objects.detect(rows, found.labels, frame, self._points.pixels, self._points.depths(frame))
         self._triangulated = frame
         return stages
 
@@ -235,8 +237,9 @@ class Stream:
         """Between key frames, once the camera has moved enough to tell more."""
         if self._triangulated is None or not len(self._objects.rows):
             return
-        travel = lengths(frame.camera_from(self._triangulated)[:3, 3])
-        if travel > _NEW_PARALLAX * lengths(self._objects.rows["box"]["centers"]).mean():
+        travel = math.hypot(*shift_of(frame.camera_from(self._triangulated)))
+        ranges = [math.hypot(*center) for center in self._objects.rows["box"]["centers"].tolist()]
+        if travel > _NEW_PARALLAX * sum(ranges) / len(ranges):
             self._triangulated = frame
             if (depths := self._points.depths(frame)) is not None:
                 self._objects.triangulate(frame, self._points.pixels, depths)
@@ -244,22 +247,19 @@ class Stream:
     def _tracks(self, frame: Frame, key_frame: Frame | None) -> Tracks:
         """`key_frame` is the one whose detections came with this frame, if any."""
         is_late = key_frame is not None and key_frame is not frame
-        rows, settings = self._objects.rows, self._searched
-        boxes = rows["box"]
-        shown = evidence.is_shown(rows["evidence"]) & stands_in(settings.region, boxes["tight_boxes2d"])
+        rows, settings = self._objects.shown(), self._searched
+        if settings.region:
+            rows = rows.compress(stands_in(settings.region, rows["box"]["tight_boxes2d"]))
         if settings.limits_range:
-            ranges = lengths(boxes["centers"])
-            shown &= (ranges >= settings.min_range) & (ranges <= settings.max_range)
-        order = np.argsort(-boxes["scores"], kind="stable")
-        rows = rows[order[shown[order]][: settings.max_detections]]
-        boxes = rows["box"]
-        for name in ("boxes2d", "tight_boxes2d"):
-            boxes[name] = boxes[name].clip(0, (frame.camera.width, frame.camera.height) * 2)
-        tracks = Tracks(
-            to_detections(boxes),
+            ranges = lengths(rows["box"]["centers"])
+            rows = rows.compress((ranges >= settings.min_range) & (ranges <= settings.max_range))
+        rows = rows[: settings.max_detections]
+        motion = report(rows, frame, UNMOVED if self._odometry is None else self._odometry.fixed_from_camera)
+        return Tracks(
+            self._objects.detections(rows),
             rows["id"].tolist(),
-            *velocity.estimate(rows["motion"], boxes, frame),
-            measured=boxes["measured"],
+            *motion,
+            measured=rows["box"]["measured"],
             seconds=frame.seconds,
             key_frame=key_frame is not None,
             searched=not self._objects.is_first,
@@ -268,9 +268,6 @@ class Stream:
             thumbnail=cv2.pyrDown(frame.gray) if key_frame else None,
             camera_from_searched=frame.camera_from(key_frame) if key_frame and is_late else None,
         )
-        if self._odometry is None:
-            return tracks
-        return tracks.transformed(self._odometry.fixed_from_smooth @ self._odometry.pose)
 
 
 def _finished(found: Detections, stages: Stages) -> Future[tuple[Detections, Stages]]:

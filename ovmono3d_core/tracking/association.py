@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ovmono3d_core.geometry.vectors import dot
-from ovmono3d_core.tracking.batches import lengths, variances_along
+from ovmono3d_core.tracking.batches import dot, lengths
 
 _NEW_TRACK_COST = 20.0  # in units of -2 log likelihood
 _MOST_VAGUENESS = 14.0  # leaves a slow camera, whose tracks are all vague, room to match them
@@ -52,5 +51,5 @@ def _bearings(positions: Positions) -> tuple[np.ndarray, np.ndarray]:
     """Unit rays, and by how much each one's uncertainty may lower the cosine of a pair."""
     ranges = lengths(positions.offsets)
     rays = positions.offsets / ranges[:, None]
-    across = positions.covariances.trace(0, 1, 2) - variances_along(positions.covariances, rays)
+    across = positions.covariances.trace(0, 1, 2) - dot(dot(positions.covariances, rays[:, None]), rays)
     return rays, _NEW_TRACK_COST / 2 * across / ranges**2

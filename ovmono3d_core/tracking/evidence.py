@@ -1,8 +1,11 @@
 """Whether a followed object is real enough to show, and what it is called."""
 
+from typing import Any
+
 import numpy as np
 
-from ovmono3d_core.tracking.following import FEWEST_POINTS
+from ovmono3d_core.compiled import inner
+from ovmono3d_core.tracking.boxes import FEWEST_POINTS
 
 EVIDENCE = np.dtype(
     [
@@ -15,7 +18,8 @@ EVIDENCE = np.dtype(
         ("age", float),  # seconds from its first detection to its last
         ("unseen", float),  # seconds since then
         ("lead", float),  # the summed scores by which its label leads all others
-    ]
+    ],
+    align=True,
 )
 _SURE_SCORE = 0.5  # likelier to be right than wrong
 _LEAST_POINTS_LEFT = 1 / 3
@@ -33,14 +37,15 @@ def add_detection(evidence: np.ndarray, scores: np.ndarray, counts: np.ndarray, 
     evidence["lost"], evidence["misses"], evidence["unseen"] = False, 0, 0
 
 
-def add_frame(evidence: np.ndarray, counts: np.ndarray, elapsed: float) -> np.ndarray:
-    """Note how many points each object has left. Returns which of those shown have just lost them."""
-    was_followed = is_followed(evidence)
-    evidence["lost"] |= was_followed & (counts < _LEAST_POINTS_LEFT * evidence["points"])
+@inner
+def add_frame(evidence: np.void, count: int, elapsed: float) -> bool:
+    """Note how many points one object has left. Returns whether it is shown, and has just lost them."""
+    has_lost = is_followed(evidence) and count < _LEAST_POINTS_LEFT * evidence["points"]
+    evidence["lost"] |= has_lost
     evidence["unseen"] += elapsed
     # A sure detection that its points find again in the next frame need not wait for the next key frame.
-    evidence["confirmed"] |= evidence["sure"] & is_followed(evidence) & (evidence["misses"] == 0)
-    return was_followed & evidence["lost"] & is_shown(evidence)
+    evidence["confirmed"] |= evidence["sure"] and is_followed(evidence) and evidence["misses"] == 0
+    return has_lost and is_shown(evidence)
 
 
 def add_miss(evidence: np.ndarray) -> None:
@@ -54,7 +59,9 @@ def vote(evidence: np.ndarray, rows: np.ndarray, agree: np.ndarray, scores: np.n
     return ~agree & (leads >= 0)
 
 
-def is_followed(evidence: np.ndarray) -> np.ndarray:
+@inner
+def is_followed(evidence: Any) -> Any:
+    """Of one record, or outside compiled code of many."""
     return (evidence["points"] >= FEWEST_POINTS) & ~evidence["lost"]
 
 
@@ -62,8 +69,9 @@ def is_alive(evidence: np.ndarray) -> np.ndarray:
     return (evidence["misses"] <= 1) | (evidence["unseen"] <= _LONGEST_UNSEEN + 1e-3)
 
 
-def is_shown(evidence: np.ndarray) -> np.ndarray:
+@inner
+def is_shown(evidence: np.void) -> bool:
     """One miss is forgiven, and a sure object's for as long as it was detected, unless its points go too."""
-    lasting = evidence["sure"] & (evidence["unseen"] <= evidence["age"])
-    trusted = (evidence["hits"] > 1) & ((evidence["misses"] == 1) | lasting)
-    return evidence["confirmed"] & ((evidence["misses"] == 0) | (trusted & ~evidence["lost"]))
+    lasting = evidence["sure"] and evidence["unseen"] <= evidence["age"]
+    trusted = evidence["hits"] > 1 and (evidence["misses"] == 1 or lasting)
+    return evidence["confirmed"] and (evidence["misses"] == 0 or (trusted and not evidence["lost"]))

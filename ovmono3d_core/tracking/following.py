@@ -1,128 +1,209 @@
 """Moves cuboids from one frame to another: by the camera's poses, and then by what their points did."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.tracking.batches import lengths, median, medians_of
-from ovmono3d_core.tracking.boxes import crossings, own_points
+from ovmono3d_core.compiled import compiled, floats, inner
+from ovmono3d_core.geometry.lens import Lens, pixel_of
+from ovmono3d_core.geometry.median import median
+from ovmono3d_core.geometry.vec3 import (
+    Mat3,
+    Vec3,
+    add,
+    apply,
+    dot,
+    mat,
+    norm,
+    put,
+    scale,
+    sub,
+    vec,
+)
+from ovmono3d_core.tracking.boxes import (
+    FEWEST_POINTS,
+    SURFACE_INSIDE,
+    crossing,
+    height_of,
+    put_turned,
+    uncovered_points,
+)
 from ovmono3d_core.tracking.frames import Frame
 from ovmono3d_core.tracking.points import PIXEL_NOISE, Flow
+from ovmono3d_core.tracking.poses import shift_of
 
-FEWEST_POINTS = 3
-SURFACE_INSIDE = 0.25  # of the way through a cuboid: how deep in it the surface lies, on average
 _FASTEST_APPROACH = 0.5  # ranges a second, beyond what was predicted: a standard deviation
 _STANDING = 0.25  # of its height: the largest gap under something that stands on the ground
 _NEAREST = 0.02  # metres in front of the camera
-_NOWHERE = np.full((1, 2), -1e6)
+_NO_GROUND = np.zeros(4)
+
+# What an object did between two frames, in the new camera's axes.
+MOVE = np.dtype(
+    [
+        ("predicted", float, 3),  # its centre, by the poses and its velocity
+        ("pixel", float, 2),  # of its centre, by its points
+        ("growth", float),  # of its picture, beyond what was predicted
+        ("count", int),  # of those points
+        ("extent", float),  # the root of their summed squared distances from their middle
+        ("shift", float, 3),  # metres of its own motion
+    ]
+)
 
 
-class Moves(NamedTuple):
-    """What N objects did between two frames."""
+def follow(rows: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """Bring the objects' boxes from `last` to `frame`, in place. A box with no points moves with the scene.
 
-    step: np.ndarray  # 4x4, from the old camera's frame to the new one's
-    shifts: np.ndarray  # Nx3 metres of their own motion, in the new camera's axes
-    counts: np.ndarray  # of the points that say so
-    extents: np.ndarray  # of those points: the root of their summed squared distances from their middle
-
-
-def follow(boxes: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> Moves:
-    """Bring rows of `BOX` from `last` to `frame`, in place. A box with no points moves with the scene."""
-    motion, elapsed = frame.camera_from(last), frame.seconds - last.seconds
-    turn, shift = motion[:3, :3], motion[:3, 3]
-    # One point that is never used keeps every array from being empty.
-    before, after = (np.concatenate([pixels, _NOWHERE]) for pixels in flow)
-    indices, used = own_points(boxes, before)
-    counts = used.sum(axis=1)
-    used &= counts[:, None] >= FEWEST_POINTS
-
-    # Predict the points, on the cuboid's surface, and the corners of the 2D boxes at their middle range.
-    corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
-    rays = last.camera.rays(np.concatenate([before.take(indices, axis=0) * used[..., None], corners], axis=1))
-    enters, ways = crossings(boxes, rays)
-    ranges = enters + SURFACE_INSIDE * ways
-    ranges[:, -4:] = _sums(ranges[:, -4:]) / 4
-    standing = boxes["centers"] @ turn.T + shift
-    boxes["velocity"] = boxes["velocity"] @ turn.T
-    ahead = elapsed * boxes["velocity"] * ~boxes["still"][:, None]
-    places = np.concatenate([rays * ranges[..., None], boxes["centers"][:, None]], axis=1) @ turn.T
-    places += (shift + ahead)[:, None]
-    depths = places[:, -1, 2]
-    ahead_of_camera = places.copy()
-    np.maximum(places[..., 2], _NEAREST, out=ahead_of_camera[..., 2])
-    predicted = _as_complex(frame.camera.project(ahead_of_camera))
-
-    # Correct the prediction by the shift and the magnification that the points show.
+    Returns the 4x4 transform from the old camera's frame to the new one's, and a `MOVE` for each object.
+    """
+    boxes, camera, moves = rows["box"], frame.camera, np.empty(len(rows), MOVE)
+    step, elapsed = frame.camera_from(last), frame.seconds - last.seconds
     noise = PIXEL_NOISE * frame.scale[0]
-    freedom = np.where(boxes["still"], 1e-6, _FASTEST_APPROACH * elapsed + 1e-6)[:, None]
-    seen = _as_complex(after).take(indices)
-    middles, slips, growths, extents = _similarities(predicted[:, :-5], seen, used, noise, freedom)
-    if frame.pose is None and len(flow.before) >= FEWEST_POINTS:
-        slips[counts < FEWEST_POINTS] = complex(*map(median, (flow.after - flow.before).T))
-    moved = predicted[:, -5:] + slips + growths * (predicted[:, -5:] - middles)
-    pixels = moved.view(float).reshape(-1, 5, 2)
-    rays = frame.camera.rays(pixels[:, -1])
-    centers = rays * (depths / (1 + growths[:, 0]) / rays[:, 2])[:, None]
-    if frame.camera.ground is not None and frame.camera.pitch_known and _is_fixed(flow, noise):
-        centers, extents = _along_the_ground(boxes, centers, extents, counts >= FEWEST_POINTS, frame.camera)
-    boxes["centers"] = np.where((depths[:, None] > _NEAREST) & np.isfinite(centers), centers, places[:, -1])
-    low, high = np.minimum(pixels[:, :4:2], pixels[:, 1:4:2]), np.maximum(pixels[:, :4:2], pixels[:, 1:4:2])
-    boxes["boxes2d"], boxes["tight_boxes2d"] = np.concatenate([low, high], axis=2).swapaxes(0, 1)
-    boxes["rotations"] = turn @ boxes["rotations"]
-    for name in ("covariances", "rotation_covariances"):
-        boxes[name] = turn @ boxes[name] @ turn.T
-    return Moves(motion, boxes["centers"] - standing, counts, extents)
+    indices, moves["count"] = uncovered_points(rows, flow.before)
+    corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
+    rays = last.camera.rays(flow.before), last.camera.rays(corners)
+    scene, distance = _usual_flow(*flow)
+    slip = scene if frame.pose is None and len(flow.before) >= FEWEST_POINTS else 0j
+    _move_pictures(rows, moves, indices, *rays, flow.after, step, elapsed, camera.lens, noise, slip)
+    is_fixed = len(flow.before) > 0 and distance < noise
+    ground = camera.ground if camera.ground is not None and camera.pitch_known and is_fixed else _NO_GROUND
+    _move_cuboids(rows, moves, camera.rays(moves["pixel"]), step, floats(ground), camera.K[1, 1])
+    return step, moves
 
 
-def _is_fixed(flow: Flow, noise: float) -> bool:
-    return len(flow.before) > 0 and median(np.hypot(*(flow.after - flow.before).T)) < noise
+@compiled
+def _usual_flow(before: np.ndarray, after: np.ndarray) -> tuple[complex, float]:
+    """The medians of the points' shifts, as x + iy, and of their lengths."""
+    across, down, lengths = np.empty(len(before)), np.empty(len(before)), np.empty(len(before))
+    for point in range(len(before)):
+        x, y = after[point, 0] - before[point, 0], after[point, 1] - before[point, 1]
+        across[point], down[point], lengths[point] = x, y, math.sqrt(x * x + y * y)
+    return complex(median(across), median(down)), median(lengths)
 
 
+@compiled
+def _move_pictures(
+    rows: np.ndarray,
+    moves: np.ndarray,
+    indices: np.ndarray,
+    rays: np.ndarray,
+    corner_rays: np.ndarray,
+    after: np.ndarray,
+    step: np.ndarray,
+    elapsed: float,
+    lens: Lens,
+    noise: float,
+    scene_slip: complex,
+) -> None:
+    """Predict each box's picture, and correct that by the shift and magnification that its points show."""
+    turn = mat(step)
+    predicted, errors = np.empty(indices.shape[1], np.complex128), np.empty(indices.shape[1], np.complex128)
+    for row in range(len(rows)):
+        box, move = rows[row]["box"], moves[row]
+        put(box["velocity"], apply(turn, vec(box["velocity"])))
+        seconds = 0.0 if box["still"] else elapsed
+        ahead = add(shift_of(step), scale(seconds, vec(box["velocity"])))
+
+        middle, slip, move["growth"], move["extent"] = 0j, scene_slip, 0.0, 0.0
+        count = move["count"]
+        if count >= FEWEST_POINTS:
+            for number in range(count):
+                point = indices[row, number]
+                ray = vec(rays[point])
+                predicted[number] = _predict(lens, turn, ahead, scale(_surface(box, ray), ray))
+                errors[number] = complex(after[point, 0], after[point, 1]) - predicted[number]
+            fit = _similarity(predicted[:count], errors[:count], noise, _FASTEST_APPROACH * seconds + 1e-6)
+            middle, slip, move["growth"], move["extent"] = fit
+        zoom, offset = 1 + move["growth"], slip - move["growth"] * middle
+
+        distance = 0.0  # of the 2D boxes' corners, on average
+        for corner in range(4):
+            distance += _surface(box, vec(corner_rays[row, corner])) / 4
+        for first, sides in ((0, box["boxes2d"]), (2, box["tight_boxes2d"])):
+            a = offset + zoom * _predict(lens, turn, ahead, scale(distance, vec(corner_rays[row, first])))
+            b = offset + zoom * _predict(lens, turn, ahead, scale(distance, vec(corner_rays[row, first + 1])))
+            sides[0], sides[1] = min(a.real, b.real), min(a.imag, b.imag)
+            sides[2], sides[3] = max(a.real, b.real), max(a.imag, b.imag)
+        center = offset + zoom * _predict(lens, turn, ahead, vec(box["centers"]))
+        move["pixel"][0], move["pixel"][1] = center.real, center.imag
+        put(move["predicted"], add(apply(turn, vec(box["centers"])), ahead))
+
+
+@inner
+def _surface(box: np.void, ray: Vec3) -> float:
+    enters, way = crossing(box, ray)
+    return enters + SURFACE_INSIDE * way
+
+
+@inner
+def _predict(lens: Lens, turn: Mat3, ahead: Vec3, place: Vec3) -> complex:
+    x, y, z = add(apply(turn, place), ahead)
+    u, v = pixel_of(lens, (x, y, max(z, _NEAREST)))
+    return complex(u, v)
+
+
+@inner
+def _similarity(
+    predicted: np.ndarray, errors: np.ndarray, noise: float, freedom: float
+) -> tuple[complex, complex, float, float]:
+    """A robust fit of error = slip + growth (predicted - middle), to pixels as x + iy.
+
+    `freedom` is the standard deviation of the growth beforehand. Returns middle, slip, growth and extent.
+    """
+    count = len(errors)
+    weights, spare = np.empty(count), np.empty(count)
+    for point in range(count):
+        weights[point], spare[point] = errors[point].real, errors[point].imag
+    middle, slip, growth, squares = 0j, complex(median(weights), median(spare)), 0.0, 0.0
+    for _ in range(2):
+        for point in range(count):
+            weights[point] = spare[point] = abs(errors[point] - slip - growth * (predicted[point] - middle))
+        usual, total, middle, slip = max(median(spare), noise), 1e-12, 0j, 0j
+        for point in range(count):
+            weight = weights[point] = 1 / (1 + (weights[point] / (2 * usual)) ** 2) ** 2
+            total, middle, slip = (
+                total + weight,
+                middle + weight * predicted[point],
+                slip + weight * errors[point],
+            )
+        middle, slip, squares, product = middle * (1 / total), slip * (1 / total), 0.0, 0.0
+        for point in range(count):
+            offset = predicted[point] - middle
+            squares += weights[point] * (offset.conjugate() * offset).real
+            product += weights[point] * (offset.conjugate() * (errors[point] - slip)).real
+        growth = product / (squares + (usual / freedom) ** 2)
+    return middle, slip, min(max(growth, -0.5), 1.0), math.sqrt(squares)
+
+
+@compiled
+def _move_cuboids(
+    rows: np.ndarray, moves: np.ndarray, rays: np.ndarray, step: np.ndarray, ground: np.ndarray, focal: float
+) -> None:
+    """Put each centre on its new ray. `ground` is zero unless the camera is fixed, and knows it."""
+    turn, shift = mat(step), shift_of(step)
+    for row in range(len(rows)):
+        box, move = rows[row]["box"], moves[row]
+        depth = move["predicted"][2]
+        center = scale(depth / (1 + move["growth"]) / rays[row, 2], vec(rays[row]))
+        if ground[3] > 0 and move["count"] >= FEWEST_POINTS:
+            center = _along_the_ground(box, move, center, vec(ground), ground[3], focal)
+        if not (depth > _NEAREST and norm(center) < math.inf):
+            center = vec(move["predicted"])
+        put(move["shift"], sub(center, add(apply(turn, vec(box["centers"])), shift)))
+        put_turned(box, turn, center)
+
+
+@inner
 def _along_the_ground(
-    boxes: np.ndarray, centers: np.ndarray, extents: np.ndarray, followed: np.ndarray, camera: Camera
-) -> tuple[np.ndarray, np.ndarray]:
+    box: np.void, move: np.void, center: Vec3, up: Vec3, height: float, focal: float
+) -> Vec3:
     """What stands on the ground keeps its height, which from a fixed camera says more than its growth.
 
-    Returns the centres, and the extents that points would need to give their ranges as well.
+    The move's extent becomes that which points would need to give its range as well.
     """
-    assert camera.ground is not None
-    up, before = camera.ground[:3], boxes["centers"]
-    tall = (np.abs(up @ boxes["rotations"]) * boxes["sizes"]).sum(axis=1)
-    standing = np.abs(before @ up + camera.ground[3] - tall / 2) < _STANDING * tall
-    below = np.minimum(-centers @ up, -before @ up).clip(0) / lengths(centers)  # the horizon, as a sine
-    levers = camera.K[1, 1] * below * (standing & followed)
-    shares = levers**2 / (levers**2 + extents**2 + 1e-12)
-    scales = np.where(levers > 0, before @ up / np.minimum(centers @ up, -1e-9), 1) ** shares
-    return scales[:, None] * centers, np.hypot(extents, levers)
-
-
-def _as_complex(pixels: np.ndarray) -> np.ndarray:
-    """x + iy, on which NumPy takes a fraction of the time that it needs for pairs."""
-    return np.ascontiguousarray(pixels, float).view(complex)[..., 0]
-
-
-def _similarities(
-    predicted: np.ndarray, seen: np.ndarray, used: np.ndarray, noise: float, freedom: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Robust fits of seen = predicted + slip + growth (predicted - middle), to rows of NxK complex pixels.
-
-    `freedom` is the standard deviation of the growth beforehand. Returns middles, slips, growths and extents.
-    """
-    errors, medians = np.where(used, seen - predicted, 0), medians_of(used)
-    rest, growths, offsets = errors - (medians(errors.real) + 1j * medians(errors.imag))[:, None], 0.0, 0.0
-    for _ in range(2):
-        misses = np.abs(rest - growths * offsets)
-        usual = np.maximum(medians(misses), noise)[:, None]
-        weights = used / (1 + (misses / (2 * usual)) ** 2) ** 2
-        shares = weights / (_sums(weights) + 1e-12)
-        middles, slips = _sums(shares * predicted), _sums(shares * errors)
-        offsets, rest = predicted - middles, errors - slips
-        weighted = weights * offsets.conj()
-        squares = _sums(weighted * offsets).real
-        growths = _sums(weighted * rest).real / (squares + (usual / freedom) ** 2)
-    return middles, slips, np.clip(growths, -0.5, 1), np.sqrt(squares)[:, 0]
-
-
-def _sums(rows: np.ndarray) -> np.ndarray:
-    return np.add.reduce(rows, 1, keepdims=True)
+    before, now, tall = dot(vec(box["centers"]), up), dot(center, up), height_of(box, up)
+    lever = focal * -max(now, before) / norm(center)  # the pixels by which it is below the horizon
+    if not (abs(before + height - tall / 2) < _STANDING * tall and lever > 0):
+        return center
+    share = lever**2 / (lever**2 + move["extent"] ** 2 + 1e-12)
+    move["extent"] = math.hypot(move["extent"], lever)
+    return scale((before / min(now, -1e-9)) ** share, center)

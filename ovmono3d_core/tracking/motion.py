@@ -13,8 +13,7 @@ has no evidence, so a fourth, free filter that is never mixed says how well the 
 
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import dot
-from ovmono3d_core.tracking.batches import outer
+from ovmono3d_core.tracking.batches import dot, outer
 
 POSITION, VELOCITY, BIAS = slice(0, 3), slice(3, 6), 6
 STILL, FREE = 0, 3
@@ -24,6 +23,9 @@ _PRIOR = np.array([0.6, 0.3, 0.1, 0.0])  # still, cruising, agile, free
 _SWITCHES_PER_SECOND = 0.1
 _OUTLIER_DISTANCE = 9.0  # squared Mahalanobis; a detection beyond it pulls less, the farther it is
 _CREDIBLE_BIAS = 2.0
+_EYE = np.eye(7)
+_COASTING = _EYE[:, POSITION] @ _EYE[VELOCITY]  # adds the velocity to the position
+_POSITIONS, _VELOCITIES = _COASTING @ _COASTING.T, _COASTING.T @ _COASTING
 
 
 def start(centers: np.ndarray, jitter: np.ndarray, speeds: np.ndarray) -> np.ndarray:
@@ -57,14 +59,14 @@ def predict(
         bias_kept: N correlations of the bias with what it was: a new view brings a new error.
         slips: Nx3x3 covariances of how far each box's centre has slid over its object.
     """
-    steps = np.tile(np.eye(7), (len(filters), 4, 1, 1))
-    steps[:, STILL, VELOCITY, VELOCITY] = 0
-    steps[..., POSITION, VELOCITY] = seconds * steps[..., VELOCITY, VELOCITY]
+    steps = np.empty((len(filters), 4, 7, 7))
+    steps[:] = _EYE + seconds * _COASTING
+    steps[:, STILL, :, VELOCITY] = 0
     steps[..., POSITION, BIAS] = (parallax + (bias_kept[:, None] - 1) * range_errors)[:, None]
     steps[..., BIAS, BIAS] = bias_kept[:, None]
 
-    wander = np.zeros((7, 7))  # by random acceleration
-    wander[:BIAS, :BIAS] = np.kron([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]], np.eye(3))
+    # By random acceleration.
+    wander = seconds**3 / 3 * _POSITIONS + seconds**2 / 2 * (_COASTING + _COASTING.T) + seconds * _VELOCITIES
     renewal = np.zeros((len(filters), 7))
     renewal[:, POSITION], renewal[:, BIAS] = range_errors, 1
     noise = (1 - bias_kept**2)[:, None, None] * outer(renewal)
@@ -84,7 +86,7 @@ def correct(filters: np.ndarray, centers: np.ndarray, jitter: np.ndarray) -> Non
     gains = covariances[..., POSITION] @ information
     gains[:, :FREE] /= np.maximum(distances[:, :FREE].min(axis=1) / _OUTLIER_DISTANCE, 1)[:, None, None, None]
     means += (gains @ errors[..., None])[..., 0]
-    kept = np.eye(7) - gains @ np.eye(3, 7)  # Joseph's form, which stays positive for any gain
+    kept = _EYE - gains @ _EYE[POSITION]  # Joseph's form, which stays positive for any gain
     covariances[:] = kept @ covariances @ kept.swapaxes(2, 3) + gains @ jitter[:, None] @ gains.swapaxes(2, 3)
 
     # Student's t with 5 degrees of freedom: one bad box must not set a parked car moving.

@@ -1,32 +1,52 @@
 """The objects that one camera follows: what key frames say of them, and what their points add."""
 
-import math
-
 import numpy as np
 
+from ovmono3d_core.compiled import compiled
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.geometry.boxes2d import box_areas, box_iou
+from ovmono3d_core.geometry.boxes2d import area, box_iou, intersection
 from ovmono3d_core.geometry.triangulation import Depths
-from ovmono3d_core.tracking import evidence, velocity
+from ovmono3d_core.geometry.vec3 import add, apply, blend, mat, norm, outer, put, put_mat, sandwich, vec
 from ovmono3d_core.tracking.association import best_pairs
-from ovmono3d_core.tracking.batches import lengths, outer
-from ovmono3d_core.tracking.boxes import BOX, log_range_variances, own_points, rescale, to_detections
+from ovmono3d_core.tracking.batches import joined
+from ovmono3d_core.tracking.boxes import BOX, COLUMNS, put_turned, range_of, tight_box, uncovered_points
+from ovmono3d_core.tracking.evidence import (
+    EVIDENCE,
+    add_detection,
+    add_frame,
+    add_miss,
+    is_alive,
+    is_followed,
+    is_shown,
+    vote,
+)
 from ovmono3d_core.tracking.following import follow
-from ovmono3d_core.tracking.frames import Frame, rigid_inverse
+from ovmono3d_core.tracking.frames import Frame
+from ovmono3d_core.tracking.placing import place, refine
 from ovmono3d_core.tracking.points import Flow
-from ovmono3d_core.tracking.ranging import Ranges, measure
+from ovmono3d_core.tracking.poses import UNMOVED, relative, shift_of
+from ovmono3d_core.tracking.ranging import measure
 from ovmono3d_core.tracking.tracker import Tracker
+from ovmono3d_core.tracking.velocity import MOTION, Drift, add_move, drift_in, estimate
 
 _SAME_LABEL_IOU, _OTHER_LABEL_IOU = 0.3, 0.6
 _LEAST_IN_VIEW = 0.3  # of a 2D box
-_KEPT = 0.5  # of a followed box's bearing and size, against a new detection's
 _RANGE_DRIFT = 0.05  # the error of a followed log range, once camera and object have moved by that range
 
-_OBJECT = np.dtype([("id", int), ("box", BOX), ("evidence", evidence.EVIDENCE), ("motion", velocity.MOTION)])
+OBJECT = np.dtype([("id", int), ("box", BOX), ("evidence", EVIDENCE), ("motion", MOTION)], align=True)
+
+
+def to_rows(found: Detections) -> np.ndarray:
+    rows = np.zeros(len(found), OBJECT)
+    boxes = rows["box"]
+    boxes["label"] = list(map(hash, found.labels))
+    for name, *_ in COLUMNS:
+        boxes[name] = getattr(found, name)
+    return rows
 
 
 class Objects:
-    """All in the present camera's frame. `rows` also holds those that are not yet, or no longer, shown."""
+    """In the present camera's frame, best first. `rows` also holds those not yet, or no longer, shown."""
 
     def __init__(self) -> None:
         self.tracker = Tracker()
@@ -34,135 +54,146 @@ class Objects:
 
     def clear(self) -> None:
         """Follow nothing. The tracker still knows where things were, and may give them their ids again."""
-        self.rows = np.empty(0, _OBJECT)
+        self.rows = np.empty(0, OBJECT)
         self.is_first = True
+        self._labels: dict[int, str] = {}  # by their hashes
+
+    def shown(self) -> np.ndarray:
+        """A copy of the rows that are to be reported."""
+        return self.rows.compress(_are_shown(self.rows))
+
+    def detections(self, rows: np.ndarray) -> Detections:
+        boxes = rows["box"]
+        labels = [self._labels[label] for label in boxes["label"].tolist()]
+        return Detections.unchecked(labels=labels, **{name: boxes[name].copy() for name, *_ in COLUMNS})
 
     def follow(self, flow: Flow, last: Frame, frame: Frame) -> bool:
         """Move everything on by a frame. Returns whether an object that is shown has just lost its points."""
-        rows = self.rows
-        if not len(rows):
+        if not len(self.rows):
             return False
-        boxes, elapsed = rows["box"], frame.seconds - last.seconds
-        moves = follow(boxes, flow, last, frame)
-        velocity.add_moves(rows["motion"], moves, elapsed)
-        ways = elapsed * lengths(boxes["velocity"]) + math.hypot(*moves.step[:3, 3])
-        drifts = _RANGE_DRIFT**2 * ways / lengths(boxes["centers"]) * boxes["measured"]
-        boxes["covariances"] += drifts[:, None, None] * outer(boxes["centers"])
-        lost = evidence.add_frame(rows["evidence"], moves.counts, elapsed)
-
-        tight, limits = boxes["tight_boxes2d"], (frame.camera.width, frame.camera.height) * 2
-        in_view = box_areas(tight.clip(0, limits)) / (box_areas(tight) + 1e-9)
-        kept = (in_view > _LEAST_IN_VIEW) & (boxes["centers"][:, 2] > 0)
-        self.rows = rows if kept.all() else rows[kept]
-        return bool((lost & (in_view > 0.99)).any())
+        step, moves = follow(self.rows, flow, last, frame)
+        size = frame.camera.width, frame.camera.height
+        kept, has_lost = _add_moves(self.rows, moves, step, frame.seconds - last.seconds, *size)
+        self.rows = self.rows[:kept]
+        return has_lost
 
     def triangulate(self, frame: Frame, pixels: np.ndarray, depths: Depths) -> None:
-        """Between key frames, take each measured range that is better than what is known."""
-        boxes = self.rows["box"]
-        ranges, known = measure(boxes, frame.camera, pixels, depths), log_range_variances(boxes)
-        better = ranges.variances < known
-        shifts, variances = np.where(
-            boxes["measured"], _merged(np.zeros(len(boxes)), known, *ranges[:2]), _fused(known, ranges)
-        )
-        self._rescale(self.rows, np.where(better, shifts, 0), np.where(better, variances, known))
-        boxes["measured"] |= better
-        boxes["still"] = ranges.still
+        refine(self.rows, measure(self.rows, frame.camera, pixels, depths))
 
-    def detect(self, found: np.ndarray, frame: Frame, pixels: np.ndarray, depths: Depths | None) -> None:
-        """Take in a key frame's detections: rows of `BOX`, brought forward to the present frame."""
-        old = self.rows
-        found, ids = self._match(found)
-        elsewhere = old["id"][evidence.is_followed(old["evidence"])]
-        tracks = self.tracker.update(to_detections(found), frame.seconds, frame.pose, ids, elsewhere)
-        tracks = tracks if frame.pose is None else tracks.transformed(rigid_inverse(frame.pose))
-
-        new = np.zeros(len(found), _OBJECT)
-        new["id"], new["box"] = tracks.ids, _reshaped(found, tracks.detections)
-        rows, before = (new["id"][:, None] == old["id"]).nonzero()
-        new["evidence"][rows], new["motion"][rows] = old["evidence"][before], old["motion"][before]
-        velocity.set_from_boxes(new["motion"], tracks.velocities, tracks.velocity_covariances)
-        known = evidence.is_followed(old["evidence"]) | old["box"]["measured"]
-        followed = (ids[rows] > 0) & known[before] & (old["box"]["labels"][before] == found["labels"][rows])
-        followed &= ~velocity.drop_background(new["motion"], new["box"], frame)[rows]
-        ranges = measure(new["box"], frame.camera, pixels, depths)
-        self._place(new, rows[followed], old["box"][before[followed]], ranges, frame)
-        counts = own_points(new["box"], pixels)[1].sum(axis=1)
-        evidence.add_detection(new["evidence"], new["box"]["scores"], counts, self.is_first)
-
-        missed = np.delete(old, before)
-        evidence.add_miss(missed["evidence"])
-        overlaps = box_iou(missed["box"]["tight_boxes2d"], found["tight_boxes2d"])
-        replaced = (overlaps > _least_overlaps(missed["box"], found)).any(axis=1)
-        self.rows = np.concatenate([new, missed[evidence.is_alive(missed["evidence"]) & ~replaced]])
-        self.is_first = False
-
-    def _match(self, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The detections, each under the label that its object has mostly had, and those objects' ids."""
-        old, ids = self.rows, np.zeros(len(found), int)
-        overlaps = box_iou(old["box"]["tight_boxes2d"], found["tight_boxes2d"])
-        before, rows = best_pairs(overlaps - _least_overlaps(old["box"], found))
-        ids[rows] = old["id"][before]
-        agree = old["box"]["labels"][before] == found["labels"][rows]
-        outvoted = evidence.vote(old["evidence"], before, agree, found["scores"][rows])
-        # Under another label it was lifted with another usual size, so the followed cuboid is the better one.
-        found = found.copy()
-        found[rows[outvoted]] = old["box"][before[outvoted]]
-        return found, ids
-
-    def _place(
-        self, new: np.ndarray, rows: np.ndarray, followed: np.ndarray, ranges: Ranges, frame: Frame
+    def detect(
+        self, new: np.ndarray, labels: list[str], frame: Frame, pixels: np.ndarray, depths: Depths | None
     ) -> None:
-        """Fuse three ranges: the detector's, the triangulated one, and the one that `rows` had so far."""
-        boxes, own = new["box"], log_range_variances(new["box"])
-        kept_shifts, kept = np.zeros(len(new)), np.full(len(new), np.inf)
-        kept_shifts[rows] = np.log(lengths(followed["centers"]) / lengths(boxes["centers"][rows]))
-        kept[rows] = log_range_variances(followed)
-        shifts, variances = _merged(kept_shifts, kept, *_fused(own, ranges))
-        boxes["measured"], boxes["still"] = ranges.variances < own, ranges.still
-        boxes["measured"][rows] |= followed["measured"] & (kept < own)[rows]
-        rescale(boxes, shifts, variances)
-        velocity.rescale_boxes(new["motion"], shifts)
-        velocity.rescale_moves(new["motion"], shifts - kept_shifts)
+        """Take in a key frame's detections: from `to_rows`, and brought forward to the present frame."""
+        old, boxes = self.rows, new["box"]
+        self._labels = {label: self._labels[label] for label in old["box"]["label"].tolist()}
+        self._labels |= {hash(label): label for label in labels}
+        ids, was_followed = self._match(boxes), is_followed(old["evidence"])
+        tracks = self.tracker.update(
+            self.detections(new), frame.seconds, frame.pose, ids, old["id"][was_followed]
+        )
+        tracks = tracks if frame.pose is None else tracks.transformed(relative(frame.pose, UNMOVED))
 
-        # A detection's bearing and size jitter, and the points hold them steady.
-        scales = np.exp(shifts - kept_shifts)[rows, None]
-        for name in ("centers", "sizes"):
-            boxes[name][rows] += _KEPT * (scales * followed[name] - boxes[name][rows])
-        boxes["velocity"] = velocity.estimate(new["motion"], boxes, frame)[0]
+        new["id"] = tracks.ids
+        _reshape(boxes, tracks.detections)
+        rows, before = (new["id"][:, None] == old["id"]).nonzero()
+        continued = old.take(before)
+        new["evidence"][rows], new["motion"][rows] = continued["evidence"], continued["motion"]
+        new["motion"]["box_velocity"] = tracks.velocities
+        new["motion"]["box_covariance"] = tracks.velocity_covariances
+        has_range = (was_followed[before] | continued["box"]["measured"]) & (ids[rows] > 0)
+        earlier = np.full(len(new), -1, np.int64)
+        earlier[rows] = np.where(has_range & (continued["box"]["label"] == boxes["label"][rows]), before, -1)
+        place(new, old, earlier, measure(new, frame.camera, pixels, depths), drift_in(frame))
+        add_detection(new["evidence"], boxes["scores"], uncovered_points(new, pixels)[1], self.is_first)
 
-    @staticmethod
-    def _rescale(rows: np.ndarray, shifts: np.ndarray, variances: np.ndarray) -> None:
-        rescale(rows["box"], shifts, variances)
-        velocity.rescale_boxes(rows["motion"], shifts)
-        velocity.rescale_moves(rows["motion"], shifts)
+        is_missed = np.ones(len(old), bool)
+        is_missed[before] = False
+        new = _with_missed(new, old.compress(is_missed))
+        self.rows, self.is_first = new.take((-new["box"]["scores"]).argsort(kind="stable")), False
+
+    def _match(self, found: np.ndarray) -> np.ndarray:
+        """The id of each box's object, or 0. A box gets the label that its object has mostly had."""
+        old, ids = self.rows, np.zeros(len(found), int)
+        before, rows = best_pairs(_excess_overlaps(old["box"], found))
+        ids[rows] = old["id"][before]
+        agree = old["box"]["label"][before] == found["label"][rows]
+        outvoted = vote(old["evidence"], before, agree, found["scores"][rows])
+        # Under another label it was lifted with another usual size, so the followed cuboid is the better one.
+        if outvoted.any():
+            found[rows[outvoted]] = old["box"][before[outvoted]]
+        return ids
 
 
-def _least_overlaps(old: np.ndarray, found: np.ndarray) -> np.ndarray:
-    return np.where(old["labels"][:, None] == found["labels"], _SAME_LABEL_IOU, _OTHER_LABEL_IOU)
+def report(rows: np.ndarray, frame: Frame, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Clip the 2D boxes and move the cuboids by a pose, in place. Returns velocities, with covariances."""
+    return _report(rows, pose, drift_in(frame), (frame.camera.width, frame.camera.height))
 
 
-def _reshaped(found: np.ndarray, filtered: Detections) -> np.ndarray:
-    """The detections with their tracks' rotations and proportions."""
+@compiled
+def _report(
+    rows: np.ndarray, pose: np.ndarray, drift: Drift, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    velocities, covariances, turn = np.empty((len(rows), 3)), np.empty((len(rows), 3, 3)), mat(pose)
+    for row in range(len(rows)):
+        box = rows[row]["box"]
+        velocity, covariance = estimate(rows[row]["motion"], box, drift)
+        put(velocities[row], apply(turn, velocity))
+        put_mat(covariances[row], sandwich(turn, covariance))
+        put_turned(box, turn, add(apply(turn, vec(box["centers"])), shift_of(pose)))
+        for sides in (box["boxes2d"], box["tight_boxes2d"]):
+            for side in range(4):
+                sides[side] = min(max(sides[side], 0.0), float(size[side % 2]))
+    return velocities, covariances
+
+
+@compiled
+def _are_shown(rows: np.ndarray) -> np.ndarray:
+    shown = np.empty(len(rows), np.bool_)
+    for row in range(len(rows)):
+        shown[row] = is_shown(rows[row]["evidence"])
+    return shown
+
+
+@compiled
+def _add_moves(
+    rows: np.ndarray, moves: np.ndarray, step: np.ndarray, elapsed: float, width: int, height: int
+) -> tuple[int, bool]:
+    """Moves the objects that are still in view to the front.
+
+    Returns their number, and whether one that is wholly in view has just lost its points.
+    """
+    kept, has_lost = 0, False
+    turn, shift = mat(step), shift_of(step)
+    for row in range(len(rows)):
+        box, center = rows[row]["box"], vec(rows[row]["box"]["centers"])
+        add_move(rows[row]["motion"], moves[row], turn, shift, elapsed)
+        if box["measured"]:
+            drift = _RANGE_DRIFT**2 * (elapsed * norm(vec(box["velocity"])) + norm(shift)) / range_of(box)
+            put_mat(box["covariances"], blend(1.0, mat(box["covariances"]), drift, outer(center, center)))
+        in_view = intersection(tight_box(box), (0.0, 0.0, float(width), float(height)))
+        in_view /= area(tight_box(box)) + 1e-9
+        has_lost |= add_frame(rows[row]["evidence"], moves[row]["count"], elapsed) and in_view > 0.99
+        if in_view > _LEAST_IN_VIEW and center[2] > 0:
+            rows[kept], kept = rows[row], kept + 1
+    return kept, has_lost
+
+
+def _with_missed(new: np.ndarray, missed: np.ndarray) -> np.ndarray:
+    """The detected objects, and then those of the missed ones that stay."""
+    if not len(missed):
+        return new
+    add_miss(missed["evidence"])
+    replaced = (_excess_overlaps(missed["box"], new["box"]) > 0).any(axis=1)
+    return joined(new, missed.compress(is_alive(missed["evidence"]) & ~replaced))
+
+
+def _excess_overlaps(old: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Positive for the pairs of boxes that may be one object."""
+    least = np.where(old["label"][:, None] == found["label"], _SAME_LABEL_IOU, _OTHER_LABEL_IOU)
+    return box_iou(old["tight_boxes2d"], found["tight_boxes2d"]) - least
+
+
+def _reshape(found: np.ndarray, filtered: Detections) -> None:
+    """Give boxes their tracks' rotations and proportions."""
     volumes = found["sizes"].prod(axis=1) / filtered.sizes.prod(axis=1)
     found["sizes"], found["rotations"] = filtered.sizes * np.cbrt(volumes)[:, None], filtered.rotations
-    return found
-
-
-def _fused(own: np.ndarray, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
-    """The shifts and variances of ranges whose variances are `own`, after an independent measurement."""
-    # A range from looks has heavy tails (Student's t): it counts for less the more it is contradicted.
-    surprises = np.where(ranges.variances < own, ranges.shifts**2 / (own + ranges.variances), 0)
-    own = own * np.maximum((4 + surprises) / 5, 1)
-    gains = own / (own + ranges.variances)
-    return gains * ranges.shifts, (1 - gains) * own
-
-
-def _merged(
-    old: np.ndarray, old_variances: np.ndarray, new: np.ndarray, new_variances: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Covariance intersection, since two estimates of one object's range share most of their error.
-
-    The weights are squared, or a vague detection that comes again and again would wear a measurement down.
-    """
-    shares = 1 / (1 + (new_variances / old_variances) ** 2)
-    return old + shares * (new - old), 1 / ((1 - shares) / old_variances + shares / new_variances)

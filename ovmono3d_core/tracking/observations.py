@@ -3,8 +3,7 @@
 import numpy as np
 
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.geometry.vectors import dot
-from ovmono3d_core.tracking.batches import lengths, outer
+from ovmono3d_core.tracking.batches import dot, lengths, outer
 
 # Of a detection's variance along its ray and across it: drawn anew in each frame, on top of what lasts.
 _RANGE_JITTER, _BEARING_JITTER = 0.15, 0.1

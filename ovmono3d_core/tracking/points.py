@@ -1,14 +1,18 @@
 """Corner points, followed from frame to frame with pyramidal Lucas-Kanade."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy.spatial import KDTree
 
+from ovmono3d_core.compiled import compiled, compiled_long, floats, inner
+from ovmono3d_core.geometry.boxes2d import Box, box_at
+from ovmono3d_core.geometry.median import median
 from ovmono3d_core.geometry.triangulation import Depths, Views, triangulate
-from ovmono3d_core.tracking.batches import median
+from ovmono3d_core.tracking.batches import joined
 from ovmono3d_core.tracking.frames import Frame
+from ovmono3d_core.tracking.poses import shift_of
 
 PIXEL_NOISE = 0.3  # of a followed corner, in the pixels that it is followed in
 POINTS_A_BOX = 24
@@ -16,8 +20,12 @@ _MOST_POINTS, _FEWEST_A_BOX = 1000, 6  # in all boxes together
 _GRID, _POINTS_A_CELL = (8, 6), 3  # over the whole picture, for the camera's own motion
 _INNER = 0.8  # of a box's sides; its rim is mostly background
 _SPACING, _WEAKEST_CORNER = 4, 0.002  # pixels; of the picture's strongest
-_WINDOW, _LEVELS = (11, 11), 4
-_UNTIL = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03
+_FLOW = {
+    "winSize": (11, 11),
+    "maxLevel": 4,
+    "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03),
+    "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
+}
 _ROUND_TRIP = 0.7  # pixels by which the way back may miss
 _LARGEST_CHANGE = 3.0  # of a window, in its usual changes
 
@@ -42,22 +50,15 @@ class Flow(NamedTuple):
     after: np.ndarray
 
 
-def points_in(boxes: np.ndarray, pixels: np.ndarray, share: float = _INNER) -> np.ndarray:
-    """Boxes x points: which lie in the middle `share` of each box's sides."""
-    rims = (1 - share) / 2 * (boxes[:, 2:] - boxes[:, :2])
-    # In single precision and with the points in rows, which is several times as fast.
-    low, high = (
-        (corner.T[..., None]).astype(np.float32) for corner in (boxes[:, :2] + rims, boxes[:, 2:] - rims)
-    )
-    places = pixels.T.astype(np.float32, order="C")[:, None]
-    across, down = (places > low) & (places < high)
-    return across & down
+@inner
+def holds(box: Box, x: float, y: float) -> bool:
+    return box[0] < x < box[2] and box[1] < y < box[3]
 
 
-def gathered(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of each row's first `POINTS_A_BOX` members, and which of those are really members."""
-    indices = (~members).argsort(kind="stable")[:, :POINTS_A_BOX]
-    return indices, members[np.arange(len(members))[:, None], indices]
+@inner
+def middle_of(box: Box) -> Box:
+    across, down = (1 - _INNER) / 2 * (box[2] - box[0]), (1 - _INNER) / 2 * (box[3] - box[1])
+    return box[0] + across, box[1] + down, box[2] - across, box[3] - down
 
 
 class Points:
@@ -73,7 +74,7 @@ class Points:
 
     @property
     def pixels(self) -> np.ndarray:
-        return self._points["pixel"]
+        return floats(self._points["pixel"])
 
     @property
     def share_left(self) -> float:
@@ -85,18 +86,8 @@ class Points:
         if self._views and self._views[-1].pose is last.pose:  # its rates can now be taken about its own time
             rates = (last.rates + frame.rates) / 2 if last.rates.any() else frame.rates
             self._views[-1] = self._views[-1]._replace(rates=rates)
-        before = self.pixels
-        after, kept, changes = _followed(last, frame, before, self._points["flow"])
-        # An occluder that enters a window drags the point along both ways, but changes the window suddenly.
-        usual = np.where(self._points["change"] > 0, self._points["change"], changes)
-        if kept.any():
-            kept &= changes < _LARGEST_CHANGE * usual * max(median((changes / usual)[kept]), 1)
-        self._points["change"] = usual + (changes - usual) / 4
-        flow = Flow(before.compress(kept, axis=0), after.compress(kept, axis=0))
-        self._points["flow"] = after - before
-        self._points["pixel"] = after
-        if len(flow.after) < len(after):
-            self._points = self._points.compress(kept)
+        flow = Flow(*_advance(self._points, *_followed(last, frame, self.pixels, self._points["flow"])))
+        self._points = self._points[: len(flow.after)]
         return flow
 
     def mark_key_frame(self) -> None:
@@ -108,27 +99,26 @@ class Points:
         The points in the `followed` boxes of the present frame stay, even if the key frame missed those.
         Returns the flow of all points from the one to the other.
         """
-        old = self._points["key_pixel"]
+        old, size = self._points["key_pixel"], (frame.camera.width, frame.camera.height)
         corners = cv2.goodFeaturesToTrack(key_frame.gray, 0, _WEAKEST_CORNER, _SPACING)
-        fresh = _to_source(np.empty((0, 2)) if corners is None else corners[:, 0], key_frame)
-        tree = KDTree(old)
-        if len(old) and len(fresh):
-            spacing = _SPACING * key_frame.scale[0]
-            fresh = fresh[tree.query(fresh, distance_upper_bound=spacing)[0] > spacing]
-        wanted = _wanted(np.concatenate([old, fresh]), boxes, key_frame)
-        wanted[: len(old)] |= _wanted(self.pixels, followed, frame)
-        kept, fresh = self._points[wanted[: len(old)]], fresh[wanted[len(old) :]]
+        fresh = np.empty((0, 2)) if corners is None else _to_source(corners[:, 0], key_frame.scale)
+        spacing = _SPACING * key_frame.scale[0]
+        wanted, nearest = _wanted(
+            floats(np.concatenate([old, fresh])), len(old), floats(boxes), size, spacing
+        )
+        kept = wanted[: len(old)] | _wanted(self.pixels, len(old), floats(followed), size, spacing)[0]
+        chosen = wanted[len(old) :].nonzero()[0]
 
-        added = np.zeros(len(fresh), _POINT)
+        fresh, added = fresh[chosen], np.zeros(len(chosen), _POINT)
         added["pixel"], added["key_pixel"], added["rays"] = fresh, fresh, np.nan
-        if len(old) and len(fresh):  # a new point is expected to move as its nearest neighbour does
-            nearest = self._points[tree.query(fresh)[1]]
-            added["flow"] = nearest["flow"]
-            added["pixel"] += nearest["pixel"] - nearest["key_pixel"]
+        if len(old):  # a new point is expected to move as its nearest neighbour does
+            neighbours = self._points.take(nearest[chosen])
+            added["flow"] = neighbours["flow"]
+            added["pixel"] += neighbours["pixel"] - neighbours["key_pixel"]
         if key_frame is not frame:
-            added["pixel"], found, _ = _followed(key_frame, frame, fresh, added["pixel"] - fresh)
-            added = added[found]
-        self._points = np.concatenate([kept, added])
+            added["pixel"], changes = _followed(key_frame, frame, fresh, added["pixel"] - fresh)
+            added = added.compress(changes > 0)
+        self._points = joined(self._points.compress(kept), added)
         self._count_at_key_frame = len(self)
         self._keep_view(frame)
         return Flow(self._points["key_pixel"].copy(), self.pixels.copy())
@@ -149,8 +139,10 @@ class Points:
         poses = np.array([frame.camera_from(view) for view in frames])
         if np.abs(poses[:, :3, 3]).max() < _VIEW_METRES:
             return None
-        earlier = self._points["rays"][:, slots] @ frame.pose[:3, :3]
-        rays = np.concatenate([earlier, frame.camera.rays(self.pixels)[:, None]], axis=1)
+        # The last slot only makes room for this frame.
+        rays = self._points["rays"].take([*slots, 0], axis=1).reshape(-1, 3) @ frame.pose[:3, :3]
+        rays = rays.reshape(len(self), -1, 3)
+        rays[:, -1] = frame.camera.rays(self.pixels)
         rates = np.array([view.rates for view in frames]) @ poses[:, :3, :3].swapaxes(1, 2)
         views = Views(np.array([view.seconds for view in frames]), poses[:, :3, 3], rates[:, 0], rates[:, 1])
         return triangulate(rays, views, PIXEL_NOISE * frame.scale[0] / frame.camera.K[0, 0])
@@ -160,7 +152,7 @@ class Points:
             return
         views, rays = self._views, self._points["rays"]
         if len(views) > 1:
-            moved = np.linalg.norm(views[-1].camera_from(views[-2])[:3, 3])
+            moved = math.hypot(*shift_of(views[-1].camera_from(views[-2])))
             if moved < _VIEW_METRES or views[-1].seconds - views[-2].seconds < _VIEW_SECONDS:
                 views.pop()
         if len(views) == _MOST_VIEWS:
@@ -170,44 +162,110 @@ class Points:
         views.append(frame._replace(gray=np.empty(0)))
 
 
-def _wanted(pixels: np.ndarray, boxes: np.ndarray, frame: Frame) -> np.ndarray:
-    """The first few of the points in each box and in each cell of a grid."""
-    quota = np.clip(_MOST_POINTS // max(len(boxes), 1), _FEWEST_A_BOX, POINTS_A_BOX)
-    inside = points_in(boxes, pixels)
-    column, row = (
-        (pixels[:, axis] * count / side).clip(0, count - 1).astype(np.uint8)
-        for axis, (count, side) in enumerate(
-            zip(_GRID, (frame.camera.width, frame.camera.height), strict=True)
-        )
-    )
-    cells = column + _GRID[0] * row
-    order = np.argsort(cells, kind="stable")
-    wanted = np.empty(len(pixels), bool)
-    wanted[order] = np.arange(len(order)) - np.searchsorted(cells[order], cells[order]) < _POINTS_A_CELL
-    return wanted | (inside & (inside.cumsum(axis=1, dtype=np.int32) <= quota)).any(axis=0)
+@compiled_long
+def _wanted(
+    pixels: np.ndarray, old: int, boxes: np.ndarray, size: tuple[int, int], spacing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Marks the first few of the points in each box and in each cell of a grid over a picture of `size`.
+
+    The first `old` pixels are followed already. A later one is passed over if it is within `spacing` of
+    the nearest of those, whose index is returned too.
+    """
+    quota = min(max(_MOST_POINTS // max(len(boxes), 1), _FEWEST_A_BOX), POINTS_A_BOX)
+    wanted, nearest = np.zeros(len(pixels), np.bool_), np.zeros(len(pixels) - old, np.int64)
+    in_cells, in_boxes = np.zeros(_GRID[0] * _GRID[1], np.int64), np.zeros(len(boxes), np.int64)
+    for point in range(len(pixels)):
+        x, y = pixels[point, 0], pixels[point, 1]
+        cell = min(max(int(x * _GRID[0] / size[0]), 0), _GRID[0] - 1)
+        cell += min(max(int(y * _GRID[1] / size[1]), 0), _GRID[1] - 1) * _GRID[0]
+        has_room = in_cells[cell] < _POINTS_A_CELL
+        for row in range(len(boxes)):
+            has_room = has_room or (in_boxes[row] < quota and holds(middle_of(box_at(boxes, row)), x, y))
+        least = math.inf
+        for other in range(old if has_room and point >= old else 0):
+            square = (pixels[other, 0] - x) ** 2 + (pixels[other, 1] - y) ** 2
+            if square < least:
+                least, nearest[point - old] = square, other
+        if has_room and least >= spacing**2:
+            wanted[point] = True
+            in_cells[cell] += 1
+            for row in range(len(boxes)):
+                in_boxes[row] += holds(middle_of(box_at(boxes, row)), x, y)
+    return wanted, nearest
 
 
-def _to_source(pixels: np.ndarray, frame: Frame) -> np.ndarray:
-    return (pixels + 0.5) * frame.scale - 0.5
+@compiled
+def _advance(points: np.ndarray, pixels: np.ndarray, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take in what `_followed` gave, and move the points that stay to the front. Returns their `Flow`."""
+    ratios, found = np.empty(len(points)), 0
+    for index in range(len(points)):
+        if changes[index] > 0:
+            points[index]["change"] = points[index]["change"] or changes[index]
+            ratios[found], found = changes[index] / points[index]["change"], found + 1
+    # An occluder that enters a window drags the point along both ways, but changes the window suddenly.
+    largest = _LARGEST_CHANGE * max(median(ratios[:found]), 1.0)
+    before, after, kept = np.empty((found, 2)), np.empty((found, 2)), 0
+    for index in range(len(points)):
+        point = points[index]
+        if 0 < changes[index] < largest * point["change"]:
+            point["change"] += (changes[index] - point["change"]) / 4
+            for axis in range(2):
+                before[kept, axis], after[kept, axis] = point["pixel"][axis], pixels[index, axis]
+                point["flow"][axis], point["pixel"][axis] = (
+                    after[kept, axis] - before[kept, axis],
+                    after[kept, axis],
+                )
+            points[kept], kept = point, kept + 1
+    return before[:kept], after[:kept]
 
 
-def _followed(last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Where the pixels went, which of them lead back too, and their windows' changes in grey levels."""
+@inner
+def _to_source(pixels: Any, scale: Any) -> Any:
+    return (pixels + np.float32(0.5)) * scale - 0.5
+
+
+def _followed(
+    last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the pixels went, and their windows' changes in grey levels plus 1, or 0 for those lost."""
     if not len(pixels):
-        return pixels, np.empty(0, bool), np.empty(0)
-    start, guess = (
-        ((pixels + 0.5) / last.scale - 0.5).astype(np.float32),
-        (guess / last.scale).astype(np.float32),
+        return np.empty((0, 2)), np.empty(0)
+    start, guess = _to_gray(floats(pixels), floats(guess), last.scale)
+    end, there, changes = cv2.calcOpticalFlowPyrLK(last.gray, frame.gray, start, start + guess, **_FLOW)
+    back, here, _ = cv2.calcOpticalFlowPyrLK(frame.gray, last.gray, end, end - guess, **_FLOW)
+    return _arrivals(
+        end, back - start, (there & here).ravel(), changes.ravel(), frame.scale, frame.gray.shape
     )
-    options = {
-        "winSize": _WINDOW,
-        "maxLevel": _LEVELS,
-        "criteria": _UNTIL,
-        "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
-    }
-    end, there, changes = cv2.calcOpticalFlowPyrLK(last.gray, frame.gray, start, start + guess, **options)
-    back, here, _ = cv2.calcOpticalFlowPyrLK(frame.gray, last.gray, end, end - guess, **options)
-    (x, y), (height, width) = end.T, frame.gray.shape
-    inside = (x >= 0) & (y >= 0) & (x <= width - 1) & (y <= height - 1)
-    kept = (there & here).ravel().view(bool) & inside & (np.hypot(*(back - start).T) < _ROUND_TRIP)
-    return _to_source(end, frame), kept, np.where(kept, changes.ravel(), 0) + 1.0
+
+
+@compiled
+def _to_gray(
+    pixels: np.ndarray, flows: np.ndarray, scale: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both in the pixels of a frame's `gray`, as OpenCV takes them."""
+    starts, guesses = np.empty((len(pixels), 2), np.float32), np.empty((len(pixels), 2), np.float32)
+    for point in range(len(pixels)):
+        for axis in range(2):
+            starts[point, axis] = (pixels[point, axis] + 0.5) / scale[axis] - 0.5
+            guesses[point, axis] = flows[point, axis] / scale[axis]
+    return starts, guesses
+
+
+@compiled
+def _arrivals(
+    ends: np.ndarray,
+    misses: np.ndarray,
+    found: np.ndarray,
+    errors: np.ndarray,
+    scale: tuple[float, float],
+    shape: tuple[int, int],
+) -> tuple[np.ndarray, np.ndarray]:
+    """A point is lost unless it was found both ways, is in the picture, and leads back to where it was."""
+    pixels, changes = np.empty((len(ends), 2)), np.zeros(len(ends))
+    for point in range(len(ends)):
+        x, y = ends[point, 0], ends[point, 1]
+        pixels[point, 0], pixels[point, 1] = _to_source(x, scale[0]), _to_source(y, scale[1])
+        is_back = misses[point, 0] ** 2 + misses[point, 1] ** 2 < _ROUND_TRIP**2
+        if found[point] and is_back and 0 <= x <= shape[1] - 1 and 0 <= y <= shape[0] - 1:
+            changes[point] = errors[point] + 1.0
+    return pixels, changes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import dot
+from ovmono3d_core.tracking.batches import dot
 
 SHAPE = np.dtype(
     [

@@ -4,10 +4,29 @@ import math
 
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import IDENTITY, dot
-from ovmono3d_core.tracking.batches import lengths, outer
-from ovmono3d_core.tracking.boxes import log_range_variances
-from ovmono3d_core.tracking.following import FEWEST_POINTS, Moves
+from ovmono3d_core.compiled import inner
+from ovmono3d_core.geometry.vec3 import (
+    EYE,
+    ZERO,
+    Mat3,
+    Vec3,
+    add,
+    apply,
+    blend,
+    dot,
+    inverse_covariance,
+    mat,
+    matmul,
+    norm,
+    outer,
+    put,
+    put_mat,
+    sandwich,
+    scale,
+    sub,
+    vec,
+)
+from ovmono3d_core.tracking.boxes import FEWEST_POINTS, log_range_variance, range_of
 from ovmono3d_core.tracking.frames import Frame
 
 # In the present camera's axes. The first four are sums over the frames in which it had points, which fade.
@@ -20,7 +39,8 @@ MOTION = np.dtype(
         ("misled", bool),  # its points are on the background
         ("box_velocity", float, 3),  # from the tracker
         ("box_covariance", float, (3, 3)),
-    ]
+    ],
+    align=True,
 )
 _MEMORY = 0.4  # seconds
 _DRIFT = 1.0  # pixels by which a point slides over its object in that time
@@ -30,62 +50,74 @@ _LAG = 0.1  # of the speed
 _CONTRADICTION = 16.0  # a squared Mahalanobis distance
 
 
-def add_moves(motion: np.ndarray, moves: Moves, elapsed: float) -> None:
-    step = moves.step
-    turn, kept, followed = step[:3, :3], math.exp(-elapsed / _MEMORY), moves.counts >= FEWEST_POINTS
-    motion["seconds"] = kept * motion["seconds"] + followed * elapsed
-    motion["extent"] = kept * motion["extent"] + followed * elapsed * moves.extents
-    motion["shift"] = kept * motion["shift"] @ turn.T + followed[:, None] * moves.shifts
-    motion["travel"] = kept * motion["travel"] @ turn.T - followed[:, None] * step[:3, 3]
-    motion["box_velocity"] = motion["box_velocity"] @ turn.T
-    motion["box_covariance"] = turn @ motion["box_covariance"] @ turn.T
+Drift = tuple[float, float]  # `_DRIFT` in source pixels, and in radians
 
 
-def set_from_boxes(motion: np.ndarray, velocities: np.ndarray, covariances: np.ndarray) -> None:
-    motion["box_velocity"], motion["box_covariance"] = velocities, covariances
+def drift_in(frame: Frame) -> Drift:
+    pixels = _DRIFT * frame.scale[0]
+    return pixels, pixels / float(frame.camera.K[0, 0])
 
 
-def rescale_moves(motion: np.ndarray, shifts: np.ndarray) -> None:
-    """The points say how an object moved against the camera, up to the scale of its range."""
-    motion["shift"] = motion["travel"] + np.exp(shifts)[:, None] * (motion["shift"] - motion["travel"])
-
-
-def rescale_boxes(motion: np.ndarray, shifts: np.ndarray) -> None:
-    motion["box_velocity"] *= np.exp(shifts)[:, None]
-    motion["box_covariance"] *= np.exp(2 * shifts)[:, None, None]
-
-
-def estimate(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    """Nx3 velocities and their covariances, in the camera's axes."""
-    seen, errors = _from_points(motion, boxes, frame)
-    velocities, covariances = motion["box_velocity"], motion["box_covariance"]
-    gains = covariances @ np.linalg.inv(covariances + errors) * ~motion["misled"][:, None, None]
-    kept = IDENTITY - gains
-    return (
-        velocities + (gains @ (seen - velocities)[..., None])[..., 0],
-        kept @ covariances @ kept.swapaxes(1, 2) + gains @ errors @ gains.swapaxes(1, 2),
+@inner
+def add_move(motion: np.void, move: np.void, turn: Mat3, shift: Vec3, elapsed: float) -> None:
+    """`turn` and `shift` lead from the old camera's frame to the new one's."""
+    kept, weight = math.exp(-elapsed / _MEMORY), 1.0 if move["count"] >= FEWEST_POINTS else 0.0
+    motion["seconds"] = kept * motion["seconds"] + weight * elapsed
+    motion["extent"] = kept * motion["extent"] + weight * elapsed * move["extent"]
+    put(
+        motion["shift"],
+        add(scale(kept, apply(turn, vec(motion["shift"]))), scale(weight, vec(move["shift"]))),
     )
+    put(motion["travel"], sub(scale(kept, apply(turn, vec(motion["travel"]))), scale(weight, shift)))
+    put(motion["box_velocity"], apply(turn, vec(motion["box_velocity"])))
+    put_mat(motion["box_covariance"], sandwich(turn, mat(motion["box_covariance"])))
 
 
-def drop_background(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> np.ndarray:
-    """Points that stand still in a box that surely moves are the background's. Returns where that is so."""
-    seen, errors = _from_points(motion, boxes, frame)
-    gaps = motion["box_velocity"] - seen
-    distances = dot(gaps, np.linalg.solve(motion["box_covariance"] + errors, gaps[..., None])[..., 0])
-    misled = (distances > _CONTRADICTION) & (lengths(seen) < lengths(gaps) / 4)
-    motion["misled"] = misled
-    return misled
+@inner
+def rescale_motion(motion: np.void, box_shift: float, points_shift: float) -> None:
+    """Follow shifts of the log range: against the one that the tracker had, and the one that the points had.
+
+    The points say how an object moved against the camera, up to the scale of its range.
+    """
+    factor, travel, covariance = math.exp(box_shift), vec(motion["travel"]), mat(motion["box_covariance"])
+    put(motion["box_velocity"], scale(factor, vec(motion["box_velocity"])))
+    put_mat(motion["box_covariance"], blend(factor * factor, covariance, 0.0, covariance))
+    put(motion["shift"], add(travel, scale(math.exp(points_shift), sub(vec(motion["shift"]), travel))))
 
 
-def _from_points(motion: np.ndarray, boxes: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    seconds, ranges = motion["seconds"][:, None] + 1e-6, lengths(boxes["centers"])[:, None]
-    seen, relative = motion["shift"] / seconds, (motion["shift"] - motion["travel"]) / seconds
-    # Points that triangulate stand still. What they seemed to do came from the range that they had then.
-    seen *= ~boxes["still"][:, None]
-    drift, moving = _DRIFT * frame.scale[0], lengths(motion["travel"])[:, None] > 1e-6
-    across = np.hypot(drift / frame.camera.K[0, 0], _POINTING_ERROR * moving) * ranges / seconds
-    along = 2 * drift / (motion["extent"][:, None] / seconds + 1e-3) * ranges / seconds
-    along = np.where(boxes["still"][:, None], 0, np.hypot(along, _SHAPE_CHANGE * lengths(relative)[:, None]))
-    errors = (across**2 + (_LAG * lengths(seen)[:, None]) ** 2)[..., None] * IDENTITY
-    errors += outer(along * boxes["centers"] / ranges)
-    return seen, errors + log_range_variances(boxes)[:, None, None] * outer(relative)
+@inner
+def estimate(motion: np.void, box: np.void, drift: Drift) -> tuple[Vec3, Mat3]:
+    """The velocity and its covariance, in the camera's axes."""
+    velocity, covariance = vec(motion["box_velocity"]), mat(motion["box_covariance"])
+    if motion["misled"]:
+        return velocity, covariance
+    seen, errors = _from_points(motion, box, drift)
+    gain = matmul(covariance, inverse_covariance(blend(1.0, covariance, 1.0, errors)))
+    kept = sandwich(blend(1.0, EYE, -1.0, gain), covariance)
+    return add(velocity, apply(gain, sub(seen, velocity))), blend(1.0, kept, 1.0, sandwich(gain, errors))
+
+
+@inner
+def is_misled(motion: np.void, box: np.void, drift: Drift) -> bool:
+    """Points that stand still in a box that surely moves are the background's."""
+    seen, errors = _from_points(motion, box, drift)
+    gap = sub(vec(motion["box_velocity"]), seen)
+    information = inverse_covariance(blend(1.0, mat(motion["box_covariance"]), 1.0, errors))
+    return dot(gap, apply(information, gap)) > _CONTRADICTION and norm(seen) < norm(gap) / 4
+
+
+@inner
+def _from_points(motion: np.void, box: np.void, drift: Drift) -> tuple[Vec3, Mat3]:
+    seconds, center, travel = motion["seconds"] + 1e-6, vec(box["centers"]), vec(motion["travel"])
+    seen, relative = (
+        scale(1 / seconds, vec(motion["shift"])),
+        scale(1 / seconds, sub(vec(motion["shift"]), travel)),
+    )
+    distance, pointing = range_of(box), _POINTING_ERROR if norm(travel) > 1e-6 else 0.0
+    across = math.hypot(drift[1], pointing) * distance / seconds
+    along = 2 * drift[0] / (motion["extent"] / seconds + 1e-3) * distance / seconds
+    along = math.hypot(along, _SHAPE_CHANGE * norm(relative))
+    if box["still"]:  # What points that triangulate seemed to do came from the range that they had then.
+        seen, along = ZERO, 0.0
+    errors = blend(across**2 + (_LAG * norm(seen)) ** 2, EYE, (along / distance) ** 2, outer(center, center))
+    return seen, blend(1.0, errors, log_range_variance(box), outer(relative, relative))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ovmono3d_core.geometry.triangulation import Depths
-from ovmono3d_core.tracking.boxes import BOX
+from ovmono3d_core.tracking.objects import OBJECT
 from ovmono3d_core.tracking.ranging import measure
 
 RATE, FRAMES, SPEED = 15, 31, 0.4
@@ -168,7 +168,8 @@ def test_faulty_odometry_does_no_harm(world, fault):
 def test_points_in_a_nearer_objects_rectangle_are_its_own_only_at_its_depth(world, depth, is_own):
     """The far box is placed at 5 m, and all of its points lie where the near one's rectangle overlaps it."""
     centers = np.array([[0, 0, 2.2], [1.5, 0, 5]])
-    boxes = np.zeros(2, BOX)
+    rows = np.zeros(2, OBJECT)
+    boxes = rows["box"]
     boxes["centers"], boxes["sizes"], boxes["rotations"] = centers, [(1.4, 1, 0.4), (1, 1, 0.1)], np.eye(3)
     boxes["covariances"] = 0.6**2 * centers[:, :, None] * centers[:, None]
     boxes["tight_boxes2d"] = (70, 50, 240, 190), (210, 95, 265, 145)
@@ -177,6 +178,6 @@ def test_points_in_a_nearer_objects_rectangle_are_its_own_only_at_its_depth(worl
         [rng.uniform((100, 80), (200, 160), (20, 2)), rng.uniform((220, 105), (235, 135), (8, 2))]
     )
     inverse, small = 1 / np.repeat([2.0, depth], [20, 8]), np.full(28, 0.003)
-    ranges = measure(boxes, world.camera, pixels, Depths(inverse, small, small, np.ones(28), np.zeros(28)))
-    assert ranges.still.tolist() == [True, is_own]
-    assert not is_own or 5 * np.exp(ranges.shifts[1]) == pytest.approx(4, abs=0.15)
+    ranges = measure(rows, world.camera, pixels, Depths(inverse, small, small, np.ones(28), np.zeros(28)))
+    assert ranges["still"].tolist() == [True, is_own]
+    assert not is_own or 5 * np.exp(ranges["shift"][1]) == pytest.approx(4, abs=0.15)
