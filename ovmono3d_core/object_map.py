@@ -16,6 +16,7 @@ from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.mapping.sources import Link, Source
 from ovmono3d_core.mapping.store import Store
 from ovmono3d_core.mapping.visibility import clear_views, in_picture, in_sight
+from ovmono3d_core.mapping.warm_up import warm_up
 from ovmono3d_core.tracking import Tracks
 from ovmono3d_core.tracking.batches import lengths
 
@@ -61,6 +62,7 @@ class ObjectMap:
     def __init__(self, max_objects: int = 10_000) -> None:
         if not 1 <= max_objects <= MAX_OBJECTS:
             raise InputError(f"max_objects must be from 1 to {MAX_OBJECTS:,}, not {max_objects}")
+        warm_up()
         self.revision, self.lock, self.store = 0, threading.RLock(), Store(max_objects)
         self._sources: dict[int, Source] = {}
         self._clock = self._odometer = self._odometer_at_jump = 0.0
@@ -184,7 +186,7 @@ class ObjectMap:
             np.append(linked, observations[unlinked]),
             np.append(rows[linked], others[unlinked]),
         )
-        own, objects = seen[observations], table[others]
+        own, objects = seen.take(observations), table.take(others)
         squares, costs = association.distances(own, objects)
         fits = squares < association.GATE
 

@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
+from ovmono3d_core.compiled import compiled, floats, inner
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.mapping.table import PATCH_SIDE
 
-_EDGES = np.linspace(0, 1, PATCH_SIDE + 1)
 _SHIFTS = np.linspace(-1, 1, 11) / PATCH_SIDE  # of a box's sides, for errors of pose and range
 _SENSOR_NOISE = 2.0  # grey levels, so that two blank patches are not alike
 _ALIKE = 0.88  # a correlation, above what removed objects leave in `benchmarks/object_map.py rooms`
@@ -52,12 +52,25 @@ def _gradients(cells: np.ndarray) -> np.ndarray:
 def _cell_means(picture: np.ndarray, camera: Camera, boxes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """N x len(shifts)**2 patches: each Nx2x2 box, shifted across and down by each share of its sides."""
     height, width = picture.shape
-    low, high = (boxes * (width / camera.width, height / camera.height)).swapaxes(0, 1)[..., None, None]
-    places = low + 0.5 + (high - low) * (shifts[:, None] + _EDGES)
-    edges = np.minimum(np.maximum(places, 0), [[[width]], [[height]]]).astype(int)
-    columns, rows = edges[:, 0, None, :, None, :], edges[:, 1, :, None, :, None]
-    sums = cv2.integral(picture).take(rows * (width + 1) + columns)
-    sums = sums[..., 1:, :] - sums[..., :-1, :]
-    sums = sums[..., 1:] - sums[..., :-1]
-    areas = (columns[..., 1:] - columns[..., :-1]) * (rows[..., 1:, :] - rows[..., :-1, :])
-    return (sums / np.maximum(areas, 1)).reshape(len(boxes), len(shifts) ** 2, PATCH_SIDE, PATCH_SIDE)
+    boxes = floats(boxes * (width / camera.width, height / camera.height))
+    return _means_from_sums(cv2.integral(picture), boxes, shifts)
+
+
+@compiled
+def _means_from_sums(sums: np.ndarray, boxes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    means = np.empty((len(boxes), len(shifts) ** 2, PATCH_SIDE, PATCH_SIDE))
+    for box, patch, row, column in np.ndindex(means.shape):
+        down, across = shifts[patch // len(shifts)], shifts[patch % len(shifts)]
+        top, bottom = _edges(boxes[box, 0, 1], boxes[box, 1, 1], down, row, sums.shape[0] - 1)
+        left, right = _edges(boxes[box, 0, 0], boxes[box, 1, 0], across, column, sums.shape[1] - 1)
+        total = sums[bottom, right] - sums[bottom, left] - sums[top, right] + sums[top, left]
+        means[box, patch, row, column] = total / max((right - left) * (bottom - top), 1)
+    return means
+
+
+@inner
+def _edges(low: float, high: float, shift: float, cell: int, side: int) -> tuple[int, int]:
+    """The whole pixels between which a cell lies, along one side of the picture."""
+    start = low + 0.5 + (high - low) * (shift + cell / PATCH_SIDE)
+    end = low + 0.5 + (high - low) * (shift + (cell + 1) / PATCH_SIDE)
+    return int(min(max(start, 0), side)), int(min(max(end, 0), side))

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from ovmono3d_core.compiled import compiled, floats
+from ovmono3d_core.geometry.vec3 import dot, vec
 from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.mapping.table import LARGEST_DRIFT, drift_variances, isotropic, mahalanobis
 from ovmono3d_core.tracking.batches import lengths
@@ -22,24 +24,35 @@ def candidate_pairs(seen: np.ndarray, near: Neighbours) -> tuple[np.ndarray, np.
     No direction has more than the summed variance. And errors of range are large but those of bearing
     small, so the two must lie roughly on one ray. These cheap tests leave few pairs.
     """
-    ranges, longest, rays = seen["reach"], seen["size"].max(axis=1), seen["views"]["direction"][:, 0]
-    own = seen["covariance"].trace(0, 1, 2) + LARGEST_DRIFT**2
-    # The squared distance less GATE times the variances, as one product.
-    left = np.column_stack(
-        [
-            -2 * ranges[:, None] * rays,
-            1 - GATE * (_CENTER_SLACK * longest / ranges) ** 2,
-            ranges**2 - GATE * own,
-        ]
-    )
-    right = np.vstack([near.offsets, near.ranges**2, np.ones(len(near.rows))])
-    close = (left @ right < GATE * near.variances) & (seen["label"][:, None] == near.labels)
-    observations, columns = np.divmod(np.flatnonzero(close), len(near.rows))
-    along = np.einsum("ni,in->n", rays[observations], near.offsets[:, columns])
-    width = (2 + longest + 0.2 * ranges)[observations]
-    close = near.ranges[columns] ** 2 - along**2 < width**2
-    close &= (along > -width) & (along < 3 * ranges[observations] + width)
-    return observations[close], near.rows[columns[close]]
+    variances = seen["covariance"].trace(0, 1, 2) + LARGEST_DRIFT**2
+    own = seen["views"]["direction"][:, 0], seen["reach"], seen["size"].max(axis=1), variances, seen["label"]
+    observations, columns = np.divmod(np.flatnonzero(_are_close(near, *map(floats, own))), len(near.rows))
+    return observations, near.rows[columns]
+
+
+@compiled
+def _are_close(
+    near: Neighbours,
+    rays: np.ndarray,
+    ranges: np.ndarray,
+    longest: np.ndarray,
+    variances: np.ndarray,
+    labels: np.ndarray,
+) -> np.ndarray:
+    close = np.zeros((len(rays), len(near.rows)), np.bool_)
+    offsets, distances, other_labels, other_variances = near.offsets, near.ranges, near.labels, near.variances
+    for row in range(len(rays)):
+        ray, width = vec(rays[row]), 2 + longest[row] + 0.2 * ranges[row]
+        for other in range(len(distances)):
+            if other_labels[other] != labels[row]:
+                continue
+            along = dot(ray, (offsets[0, other], offsets[1, other], offsets[2, other]))
+            aside = distances[other] ** 2 - along**2
+            if aside < width**2 and -width < along < 3 * ranges[row] + width:
+                slack = _CENTER_SLACK * longest[row] * distances[other] / ranges[row]
+                variance = variances[row] + other_variances[other] + slack**2
+                close[row, other] = aside + (along - ranges[row]) ** 2 < GATE * variance
+    return close
 
 
 def distances(seen: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,11 @@
 """The few numbers of each object that a key frame searches, packed so that a large map stays fast."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+
+from ovmono3d_core.compiled import compiled, floats
 
 _CENTER, _LABEL, _REACH, _DETECTABLE, _VARIANCE = slice(0, 3), 3, 4, 5, 6
 
@@ -36,13 +39,17 @@ class Index:
 
     def around(self, origin: np.ndarray, farthest: float) -> Neighbours:
         """The objects that could be detected from a place, or be one that is seen `farthest` metres away."""
-        limits = 2 * np.maximum(self._columns[_REACH], farthest) + 2
-        rows = np.flatnonzero(np.abs(self._columns[0] - origin[0]) < limits)
-        columns = self._columns.take(rows, axis=1)
-        columns[_CENTER] -= origin[:, None]
-        ranges = np.sqrt(np.square(columns[_CENTER]).sum(axis=0))
-        near = np.flatnonzero(ranges < limits[rows])
-        columns = columns.take(near, axis=1)
-        return Neighbours(
-            rows[near], columns[_CENTER], ranges[near], *columns[[_LABEL, _DETECTABLE, _VARIANCE]]
-        )
+        rows, ranges = _within_reach(self._columns, floats(origin), float(farthest))
+        near = self._columns.take(rows, axis=1)
+        offsets = near[_CENTER] - origin[:, None]
+        return Neighbours(rows, floats(offsets), ranges, near[_LABEL], near[_DETECTABLE], near[_VARIANCE])
+
+
+@compiled
+def _within_reach(columns: np.ndarray, origin: np.ndarray, farthest: float) -> tuple[np.ndarray, np.ndarray]:
+    rows, ranges, count = np.empty(columns.shape[1], np.int64), np.empty(columns.shape[1]), 0
+    for row in range(columns.shape[1]):
+        x, y, z = columns[0, row] - origin[0], columns[1, row] - origin[1], columns[2, row] - origin[2]
+        if x * x + y * y + z * z < (2 * max(columns[_REACH, row], farthest) + 2) ** 2:
+            rows[count], ranges[count], count = row, math.sqrt(x * x + y * y + z * z), count + 1
+    return rows[:count], ranges[:count]

@@ -76,8 +76,7 @@ class Store:
         seen["rotation"], seen["rotation_covariance"] = found.rotations, found.rotation_covariances
         seen["score"], seen["stamp"], seen["first_clock"] = found.scores, tracks.seconds, clock
         seen["pixels"] = camera.K[0, 0] * found.sizes.max(axis=1) / ranges
-        shares, nearer = overlaps(boxes, found.centers, found.sizes.max(axis=1), found, origin)
-        seen["covered"] = (shares * nearer).sum(axis=1)
+        seen["covered"] = overlaps(boxes, found.centers, found.sizes.max(axis=1), found, origin)[0]
         errors = tracks.velocity_covariances + isotropic(np.array(_CREEP))
         seen["speed"] = lengths(tracks.velocities) * (mahalanobis(tracks.velocities, errors) > _MOVING)
         return seen
@@ -94,7 +93,7 @@ class Store:
         """
         if not len(rows):
             return False
-        old, view = self.table[rows], seen["views"][:, 0].copy()
+        old, view = self.table.take(rows), seen["views"][:, 0].copy()
         # One test in a hundred fails by chance, so it takes two in a row to drop what is remembered.
         moving = (seen["speed"] > 0) & ((old["speed"] > 0) | ~old["remembered"])
         known = old["views"]["source"].any(axis=1)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from ovmono3d_core.geometry.vectors import IDENTITY, dot
+from ovmono3d_core.compiled import compiled, floats
+from ovmono3d_core.geometry.vec3 import apply, dot, inverse_covariance, mat, vec
+from ovmono3d_core.tracking.batches import IDENTITY
 
 VIEWS = 4  # directions from which an object's estimates are kept
 PATCH_SIDE = 8  # cells
@@ -73,5 +75,14 @@ def isotropic(deviations: np.ndarray) -> np.ndarray:
 
 
 def mahalanobis(offsets: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """Squared distances in standard deviations."""
-    return dot(offsets, np.linalg.solve(covariances, offsets[..., None])[..., 0])
+    """N squared distances in standard deviations."""
+    return _mahalanobis(floats(offsets), floats(covariances))
+
+
+@compiled
+def _mahalanobis(offsets: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(offsets))
+    for row in range(len(offsets)):
+        offset = vec(offsets[row])
+        squares[row] = dot(offset, apply(inverse_covariance(mat(covariances[row])), offset))
+    return squares

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from ovmono3d_core.compiled import compiled, floats
 from ovmono3d_core.detections import Detections
-from ovmono3d_core.geometry.boxes2d import box_areas, box_intersections
+from ovmono3d_core.geometry.boxes2d import area, box_at, intersection
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.cuboid import corners, outlines
+from ovmono3d_core.geometry.vec3 import combine, mat, norm, sub, vec
 from ovmono3d_core.mapping.index import Neighbours
 from ovmono3d_core.tracking.batches import lengths
 
@@ -59,21 +61,21 @@ def clear_views(
     cuboids = corners(centers, objects["size"][rows], turn.T @ objects["rotation"][rows])
     boxes, outside = outlines(camera, cuboids)
 
-    shares, nearer = overlaps(boxes, objects["center"][rows], longest, found, origin)
+    before, behind = overlaps(boxes, objects["center"][rows], longest, found, origin)
     # What was in front of it while it was being detected, as a table is of a chair, does not hide it.
     # It may be seen through a thing that covers all of its outline, but only along the same line.
-    views, rays = objects["views"][rows], centers @ turn.T / ranges[:, None]
+    views, rays = objects.take(rows)["views"], centers @ turn.T / ranges[:, None]
     cosines = np.einsum("nki,ni->nk", views["direction"], rays) * (views["source"] != 0)
     usual = objects["covered"][rows]
     allowed = _MOST_HIDDEN + np.where(
         cosines.max(axis=1) > _SAME_LINE, usual, (1 - _MOST_HIDDEN) * np.minimum(usual, 1 - _MOST_HIDDEN)
     )
-    uncovered = outside + (shares * nearer).sum(axis=1) < allowed
+    uncovered = outside + before < allowed
 
     # Walls are never detected, so the line of sight must be known to be free: because the object was seen
     # along much the same line, because something behind it is seen now, or by depth.
     free = ((cosines > _KNOWN_SIDE) & (_MARGIN * views["reach"] >= ranges[:, None])).any(axis=1)
-    free |= (shares * ~nearer > 1 - _MOST_HIDDEN).any(axis=1)
+    free |= behind > 1 - _MOST_HIDDEN
     if depth is not None:
         deviations = np.sqrt(np.einsum("nii->n", objects["covariance"][rows]))
         measured = middle_depths(depth, boxes, camera)
@@ -86,13 +88,41 @@ def clear_views(
 def overlaps(
     boxes: np.ndarray, centers: np.ndarray, longest: np.ndarray, found: Detections, origin: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """NxM: the share of each object's 2D box that each of `found` overlaps, and whether that is in front."""
-    shares = box_intersections(boxes, found.tight_boxes2d) / (box_areas(boxes)[:, None] + 1e-9)
-    nearer = lengths(found.centers - origin) < lengths(centers - origin)[:, None]
-    # What it stands on or in is not before it, though that thing's centre may be nearer.
-    inside = (centers[:, None] - found.centers).swapaxes(0, 1) @ found.rotations
-    apart = (np.abs(inside) > (found.sizes[:, None] + longest[:, None]) / 2).any(axis=2)
-    return shares, nearer & apart.T
+    """For each of N objects: the shares of its 2D box that `found` overlap.
+
+    Returns the sum of the shares of those that are in front of it, and the largest share of any other.
+    """
+    others = found.tight_boxes2d, found.centers, found.sizes, found.rotations
+    return _overlaps(*map(floats, (boxes, centers, longest, *others, origin)))
+
+
+@compiled
+def _overlaps(
+    boxes: np.ndarray,
+    centers: np.ndarray,
+    longest: np.ndarray,
+    other_boxes: np.ndarray,
+    other_centers: np.ndarray,
+    other_sizes: np.ndarray,
+    other_rotations: np.ndarray,
+    origin: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    before, behind = np.zeros(len(boxes)), np.zeros(len(boxes))
+    for row in range(len(boxes)):
+        box, center = box_at(boxes, row), vec(centers[row])
+        for other in range(len(other_boxes)):
+            share = intersection(box, box_at(other_boxes, other)) / (area(box) + 1e-9)
+            if share == 0:
+                continue
+            place, is_apart = vec(other_centers[other]), False
+            # What it stands on or in is not before it, though that thing's centre may be nearer.
+            for axis, offset in enumerate(combine(sub(center, place), mat(other_rotations[other]))):
+                is_apart |= abs(offset) > (other_sizes[other, axis] + longest[row]) / 2
+            if is_apart and norm(sub(place, vec(origin))) < norm(sub(center, vec(origin))):
+                before[row] += share
+            else:
+                behind[row] = max(behind[row], share)
+    return before, behind
 
 
 def _widest_cosine(camera: Camera) -> float:
