@@ -75,7 +75,7 @@ def tracks_message(
             score=float(found.scores[row]),
             pose=pose,
             size=vector_message(make, found.sizes[row].tolist()),
-            velocity=vector_message(make, velocities[row]),
+            velocity=vector_message(make, velocities[row].tolist()),
             position_covariance=found.covariances[row].flatten(),
             velocity_covariance=velocity_covariances[row].flatten(),
         )

@@ -55,13 +55,14 @@ def extrapolate(before: np.ndarray, last: np.ndarray, steps: float) -> np.ndarra
     return pose
 
 
-def point_message(make: Make, values: Iterable[float], kind: str = "Point") -> Any:
-    x, y, z = map(float, values)
-    return make(f"geometry_msgs/msg/{kind}", x=x, y=y, z=z)
+def point_message(make: Make, values: Iterable[float]) -> Any:
+    x, y, z = values
+    return make("geometry_msgs/msg/Point", x=float(x), y=float(y), z=float(z))
 
 
 def vector_message(make: Make, values: Iterable[float]) -> Any:
-    return point_message(make, values, "Vector3")
+    x, y, z = values
+    return make("geometry_msgs/msg/Vector3", x=float(x), y=float(y), z=float(z))
 
 
 def pose_message(make: Make, position: Iterable[float], quaternion: Iterable[float] = (0, 0, 0, 1)) -> Any:

@@ -1,7 +1,6 @@
 """`Detections` as RViz markers."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.io.drawing import label_colour
 from ovmono3d_core.io.messages.detections import Ids
-from ovmono3d_core.io.messages.geometry import point_message, pose_message, pose_messages, vector_message
+from ovmono3d_core.io.messages.geometry import point_message, pose_messages, vector_message
 from ovmono3d_core.io.messages.types import Make
 
-_MARKER = "visualization_msgs/msg/Marker"
+_MARKER, _POSE = "visualization_msgs/msg/Marker", "geometry_msgs/msg/Pose"
 _ARROW, _CUBE, _TEXT = 0, 1, 9
 _DELETE_ALL = 3
 _SLOWEST_ARROW = 0.2  # m/s
@@ -25,33 +24,52 @@ def markers_message(
 
     `velocities` is Nx3, in metres a second, with NaN where one is unknown.
     """
-    markers = [make(_MARKER, header=header, action=_DELETE_ALL)]
-
     letter_heights = np.clip(found.sizes.max(axis=1) / 6, 0.03, 0.6)
     tops = found.centers + found.rotations[..., 2] * (found.sizes[:, 2] / 2 + letter_heights)[:, None]
-    speeds = np.full(len(found), np.nan) if velocities is None else np.linalg.norm(velocities, axis=1)
+    velocities = np.full((len(found), 3), np.nan) if velocities is None else velocities
+    columns = (column.tolist() for column in (found.sizes, letter_heights, tops, velocities))
 
-    @cache
-    def colour(label: str, alpha: float) -> Any:
-        red, green, blue = (channel / 255 for channel in label_colour(label))
-        return make("std_msgs/msg/ColorRGBA", r=red, g=green, b=blue, a=alpha)
+    # Building the parts takes most of the time, so markers share those that are equal.
+    origin, unturned = (
+        point_message(make, (0, 0, 0)),
+        make("geometry_msgs/msg/Quaternion", x=0.0, y=0.0, z=0.0, w=1.0),
+    )
+    colours = {label: (_colour(make, label, 0.45), _colour(make, label, 1.0)) for label in set(found.labels)}
+    markers = [make(_MARKER, header=header, action=_DELETE_ALL)]
 
-    def add(namespace: str, row: int, alpha: float, scale: Any, **fields: Any) -> None:
-        fields["color"], fields["scale"] = colour(found.labels[row], alpha), vector_message(make, scale)
-        markers.append(make(_MARKER, header=header, ns=namespace, id=row, **fields))
+    def add(namespace: str, row: int, scale: Any, **fields: Any) -> None:
+        scale = vector_message(make, scale)
+        markers.append(make(_MARKER, header=header, ns=namespace, id=row, scale=scale, **fields))
 
-    for row, pose in enumerate(pose_messages(make, found)):
-        add("boxes", row, 0.45, found.sizes[row].tolist(), type=_CUBE, pose=pose)
+    rows = zip(found.labels, pose_messages(make, found), *columns, strict=True)
+    for row, (label, pose, size, letter_height, top, velocity) in enumerate(rows):
+        faint, solid = colours[label]
+        add("boxes", row, size, type=_CUBE, pose=pose, color=faint)
 
-        center, letter_height, speed = found.centers[row], float(letter_heights[row]), float(speeds[row])
-        text = f"{found.labels[row]} " + (f"{found.scores[row]:.2f}" if ids is None else f"#{ids[row]}")
-        if velocities is not None and math.isfinite(speed):
+        text = f"{label} " + (f"{found.scores[row]:.2f}" if ids is None else f"#{ids[row]}")
+        if math.isfinite(speed := math.hypot(*velocity)):
             text += f"\n{speed:.1f} m/s"
             if speed >= _SLOWEST_ARROW:  # the arrow ends where the centre will be in a second
-                ends = [point_message(make, end) for end in ((0, 0, 0), velocities[row])]
-                widths = np.array([0.3, 0.6, 0.0]) * letter_height
-                add("velocities", row, 1.0, widths, type=_ARROW, pose=pose_message(make, center), points=ends)
-        above = pose_message(make, tops[row].tolist())
+                start = make(_POSE, position=pose.position, orientation=unturned)
+                ends, widths = (
+                    [origin, point_message(make, velocity)],
+                    (0.3 * letter_height, 0.6 * letter_height, 0),
+                )
+                add("velocities", row, widths, type=_ARROW, pose=start, color=solid, points=ends)
+        above = make(_POSE, position=point_message(make, top), orientation=unturned)
         # RViz takes the width of a space from the x scale.
-        add("labels", row, 1.0, (letter_height / 3, 0, letter_height), type=_TEXT, pose=above, text=text)
+        add(
+            "labels",
+            row,
+            (letter_height / 3, 0, letter_height),
+            type=_TEXT,
+            pose=above,
+            color=solid,
+            text=text,
+        )
     return make("visualization_msgs/msg/MarkerArray", markers=markers)
+
+
+def _colour(make: Make, label: str, alpha: float) -> Any:
+    red, green, blue = label_colour(label)
+    return make("std_msgs/msg/ColorRGBA", r=red / 255, g=green / 255, b=blue / 255, a=alpha)
