@@ -12,22 +12,22 @@ INSTALLED := $(VENV)/.installed-$(or $(ROS_DISTRO),wheels)
 PYTEST := env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest
 ROS_TESTS := test/ros test/io/bags/test_same_as_node.py
 
-.PHONY: demo test test-ros test-core accuracy lint docs build setup clean
+.PHONY: demo test test-ros test-core accuracy lint docs engines build setup clean
 
 demo: build
 	$(IN_ENV) python -m ovmono3d_ros.demo out/demo.jpg
 
-test: build
+test: build engines
 	$(IN_ENV) $(PYTEST) $(ARGS)
 
 # For `make --jobs`. The node's tests have deadlines, so NICE can put the other checks behind them.
-test-ros: build
+test-ros: build engines
 	$(IN_ENV) $(PYTEST) $(ROS_TESTS) $(ARGS)
 
-test-core: build
+test-core: build engines
 	$(IN_ENV) $(NICE) $(PYTEST) $(ROS_TESTS:%=--ignore=%) $(ARGS)
 
-accuracy: setup
+accuracy: engines
 	$(IN_ENV) $(NICE) python benchmarks/accuracy_check.py "$(DATA)" $(ARGS)
 
 lint: setup
@@ -35,6 +35,10 @@ lint: setup
 
 docs: setup
 	$(IN_ENV) python -m ovmono3d_ros.reference > docs/parameters.md
+
+# Once and first: checks that run side by side would each compile the same code.
+engines: setup
+	$(IN_ENV) python -m ovmono3d_core.cli.main build
 
 build: setup
 	$(IN_ENV) python -m colcon build --symlink-install --paths . \

@@ -13,6 +13,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
+from ovmono3d_core.compiled import keep_code_in
 from ovmono3d_core.detect.batching import BatchingExecutor
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.engines.backends import BACKENDS
@@ -43,6 +44,7 @@ class DetectorNode(LifecycleNode):
             name: Outputs(self, name, Health(self, name, prefix=f"{name}: ") if name else self.health)
             for name in self._config.cameras
         }
+        keep_code_in(self._config.detector.cache_dir)  # the map compiles its code before there is a detector
         self._map = MapServer(self, self._config, self._transforms, self.health)
         self._detector: Detector | None = None
         self._first_settings = self._config.detector
@@ -150,6 +152,7 @@ class DetectorNode(LifecycleNode):
         # A new detector refuses a key of `sizes` that later prompts have left behind; a running one keeps it.
         first = self._config.detector if self._first_settings.unmatched_keys() else self._first_settings
         detector = Detector(**dict(first))
+        detector.stream()  # compiles the tracking code now, so that activating is quick
         with self._configuring:
             _reconfigure(detector, self._config.detector)  # parameters may have changed since
             self._detector = detector

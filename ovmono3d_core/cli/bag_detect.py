@@ -20,6 +20,7 @@ from ovmono3d_core.cli.options import (
     require_prompts,
 )
 from ovmono3d_core.cli.params_file import add_params_file, apply_params_file
+from ovmono3d_core.compiled import keep_code_in
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.bags import TopicSettings, find_bags, is_bag
@@ -150,6 +151,7 @@ class _Job:
         self._detecting, self._tracking, topics = (
             shared[kind] for kind in (DetectorSettings, StreamSettings, TopicSettings)
         )
+        keep_code_in(self._detecting.cache_dir)  # the map compiles its code before there is a detector
         values = read_parameter_file(arguments.params_file) if arguments.params_file else {}
         self._cameras: dict[str, list[Any]] = {}
         for name, image, info, depth in camera_topics(

@@ -1,4 +1,4 @@
-"""`ovmono3d build`: everything that the first start would download and build."""
+"""`ovmono3d build`: everything that the first start would download, build and compile."""
 
 import argparse
 
@@ -9,6 +9,7 @@ from ovmono3d_core.detect import owl
 from ovmono3d_core.detector import Detector
 from ovmono3d_core.engines.network import obtain_graphs
 from ovmono3d_core.lift.registry import network_specs
+from ovmono3d_core.object_map import ObjectMap
 from ovmono3d_core.settings import DetectorSettings
 
 
@@ -30,5 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
     detector(rgb, camera)
     # A lifter may load only when it is given its first box.
     detector.lift(rgb, camera, [[0, 0, camera.width, camera.height]], ["object"])
+    # Making these compiles their code.
+    detector.stream()
+    ObjectMap()
     root = cache_root(settings.cache_dir)
     print(f"Ready to run offline on {detector.backend} in {detector.precision}, from {root}")

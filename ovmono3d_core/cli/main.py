@@ -24,7 +24,7 @@ COMMANDS = {
     "train": "train a lifter from a recipe",
     "teach": "teach it objects from a COCO or YOLO data set",
     "synth": "render a synthetic training set",
-    "build": "prepare the engines ahead of time",
+    "build": "prepare the engines and compiled code ahead of time",
     "check": "check and time the GPU's backends, and write a report",
     "bench": "time the detector beside its peers",
     "doctor": "say what is installed and what is missing",
