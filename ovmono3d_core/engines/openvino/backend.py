@@ -79,15 +79,17 @@ class _Stage:
         self, signature: Signature, stage: Stage, folder: Path, precision: str, threads: int
     ) -> None:
         self._stage, self._folder, self._by_row = stage, folder, _by_row(signature, stage)
-        # Rows of one fixed shape are small, so each core takes its own. Others are shared by all cores.
-        small = self._by_row and all(signature.shapes[n][0] == signature.shapes[n][-1] for n in stage.inputs)
+        # Many rows of one fixed shape are small, so each core takes its own. Others are shared by all cores.
+        fixed = all(signature.shapes[name][0] == signature.shapes[name][-1] for name in stage.inputs)
+        small = self._by_row and fixed and signature.batches[-1] > 1
         self._streams = min(threads or len(os.sched_getaffinity(0)), _MOST_STREAMS) if small else 1
         self._options = options_for("fp32" if stage.exact else precision, threads)
         self._options |= {"NUM_STREAMS": str(self._streams)}
         self._stored = {path.name for path in folder.glob(f"{stage.name}-*.blob")}
         self._loaded: dict[str, tuple[list[Any], mmap.mmap]] = {}
+        self._met: set[tuple[Shape, ...]] = set()
         if not self._stored:
-            self._requests([])
+            self._compiled_for([])
 
     def __call__(self, arrays: Arrays) -> dict[str, np.ndarray]:
         inputs = [arrays[name] for name in self._stage.inputs]
@@ -96,7 +98,9 @@ class _Stage:
             if self._by_row
             else [inputs]
         )
-        requests, results = self._requests([values.shape for values in jobs[0]])[: len(jobs)], []
+        shapes = tuple(values.shape for values in jobs[0])
+        (requests, mapped), results = self._compiled_for(shapes), []
+        requests = requests[: len(jobs)]
         try:
             for number in range(len(jobs) + len(requests)):
                 request = requests[number % len(requests)]
@@ -108,10 +112,13 @@ class _Stage:
         finally:  # an interrupt must not leave one busy
             for request in requests:
                 request.wait()
+        if shapes not in self._met:  # it has repacked the weights by now, and hardly reads the file again
+            self._met.add(shapes)
+            mapped.madvise(mmap.MADV_DONTNEED)
         return dict(zip(self._stage.outputs, map(np.concatenate, zip(*results, strict=True)), strict=True))
 
-    def _requests(self, shapes: Sequence[Shape]) -> list[Any]:
-        """Of the model that was compiled for these shapes, or else of the one that takes any."""
+    def _compiled_for(self, shapes: Sequence[Shape]) -> tuple[list[Any], mmap.mmap]:
+        """The requests and the file of the model that was compiled for these shapes, or else for any."""
         name = _file_name(self._stage, shapes if _file_name(self._stage, shapes) in self._stored else [])
         if name not in self._loaded:
             with (self._folder / name).open("rb") as file:
@@ -120,5 +127,5 @@ class _Stage:
             compiled = core().import_model(tensor, "CPU", self._options)
             # A second request for each stream keeps it fed while Python collects the first.
             self._loaded[name] = [compiled.create_infer_request() for _ in range(2 * self._streams)], mapped
-            mapped.madvise(mmap.MADV_DONTNEED)  # it has repacked the weights, and hardly reads these again
-        return self._loaded[name][0]
+            mapped.madvise(mmap.MADV_DONTNEED)
+        return self._loaded[name]
