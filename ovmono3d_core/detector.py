@@ -274,7 +274,7 @@ def _find_boxes(
     settings, detector2d, started = plan.settings, models.detector2d, time.perf_counter()
     check_region(settings.region, camera.width, camera.height)
     turns = quarter_turns(camera.up)
-    upright = np.ascontiguousarray(np.rot90(rgb, turns))
+    upright = np.ascontiguousarray(np.rot90(rgb, turns) if turns else rgb)
     views = plan.mode.views(camera, turns, detector2d.layout, settings)
     run = view_cache or (lambda find, *arguments: find(*arguments))
     if plan.search is None:

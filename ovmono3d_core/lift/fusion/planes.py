@@ -25,8 +25,8 @@ _ELSEWHERE = 0.25  # the density, in log height, of an object that is not on the
 _PITCH = 15.0, 25.0  # degrees
 _HELD, _ANY_HEIGHT = (np.log(1.35), 0.1), (np.log(1.3), 1.1)  # log metres
 _ROOM = 7.0  # metres: things that are typically farther away than this are not in one
-_FARTHEST = 4.5  # standard deviations, past which a plane does not fit at all
-_UNLIKELY = 1e-9  # of the likeliest plane's chance
+_FARTHEST = 4.0  # standard deviations, past which a plane does not fit at all
+_UNLIKELY = 1e-6  # of the likeliest plane's chance
 
 
 class _Planes(NamedTuple):
@@ -137,7 +137,7 @@ def _put_fits(
                 fit = _ELSEWHERE  # at the horizon it fits any plane that passes near the camera, at any range
             else:
                 continue
-            fits[pitch, level], votes[pitch, level] = fit, share * math.log(1 + odds * fit)
+            fits[pitch, level], votes[pitch, level] = fit, share * np.log(np.float32(1 + odds * fit))
 
 
 @inner
@@ -145,9 +145,10 @@ def _chances(planes: _Planes, votes: np.ndarray) -> np.ndarray:
     """Of each plane given all the votes, over the likeliest's."""
     chances = np.empty(votes.shape[1:])
     for pitch, level in np.ndindex(chances.shape):
-        chances[pitch, level] = planes.up_log_priors[pitch] + planes.height_log_priors[level]
+        total = planes.up_log_priors[pitch] + planes.height_log_priors[level]
         for row in range(len(votes)):
-            chances[pitch, level] += votes[row, pitch, level]
+            total += votes[row, pitch, level]
+        chances[pitch, level] = total
     return np.exp(chances - chances.max())
 
 
@@ -174,4 +175,4 @@ def _by_the_others(
 
 @inner
 def _normal(error: float, variance: float) -> float:
-    return math.exp(-0.5 * error**2 / variance) / math.sqrt(2 * math.pi * variance)
+    return np.exp(np.float32(-0.5 / variance * error**2)) * (1 / math.sqrt(2 * math.pi * variance))
