@@ -1,12 +1,17 @@
-"""Arithmetic on batches of small vectors (...x3), in a fraction of the time of NumPy's general functions."""
+"""Arithmetic on batches of small vectors (...x3) and of records, in a fraction of NumPy's usual time."""
 
 import numpy as np
 
 IDENTITY, _ONES = np.eye(3), np.ones(3)
+_NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a * b) @ _ONES
+
+
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a.take(_NEXT, -1) * b.take(_PREVIOUS, -1) - a.take(_PREVIOUS, -1) * b.take(_NEXT, -1)
 
 
 def outer(vectors: np.ndarray) -> np.ndarray:

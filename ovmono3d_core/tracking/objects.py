@@ -194,6 +194,8 @@ def _excess_overlaps(old: np.ndarray, found: np.ndarray) -> np.ndarray:
 
 
 def _reshape(found: np.ndarray, filtered: Detections) -> None:
-    """Give boxes their tracks' rotations and proportions."""
-    volumes = found["sizes"].prod(axis=1) / filtered.sizes.prod(axis=1)
-    found["sizes"], found["rotations"] = filtered.sizes * np.cbrt(volumes)[:, None], filtered.rotations
+    """Give boxes their tracks' rotations and proportions. A flat box has none, and keeps its size."""
+    volumes = filtered.sizes.prod(axis=1, keepdims=True)
+    scales = np.cbrt(found["sizes"].prod(axis=1, keepdims=True) / np.where(volumes > 0, volumes, 1))
+    found["sizes"] = np.where(volumes > 0, scales * filtered.sizes, found["sizes"])
+    found["rotations"] = filtered.rotations

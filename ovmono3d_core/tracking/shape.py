@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ovmono3d_core.tracking.batches import dot
+from ovmono3d_core.tracking.batches import cross, dot
 
 SHAPE = np.dtype(
     [
@@ -38,7 +38,8 @@ def average(
     along, across, sizes = seen["rotation"][..., 0], seen["rotation"][..., 1], seen["size"]
     yaws = np.arctan2(dot(across, shapes["heading"]), dot(along, shapes["heading"]))  # of the old heading
     # The same cuboid may come a quarter turned, with its length called the width.
-    oblong = np.log(shapes["size"][:, 0] / shapes["size"][:, 1]) * np.log(sizes[:, 0] / sizes[:, 1])
+    before, now = np.log(shapes["size"] + 1e-30), np.log(sizes + 1e-30)
+    oblong = (before[:, 0] - before[:, 1]) * (now[:, 0] - now[:, 1])
     swapped = (np.cos(2 * yaws) < 0) & (oblong < 0.3**2)
     sizes = np.where(swapped[:, None], sizes[:, [1, 0, 2]], sizes)
     new_yaws = swapped * np.pi / 2
@@ -62,5 +63,6 @@ def average(
 
 def rotations(shapes: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Nx3x3. The heading turns about the detection's own up axis, so a box that stood level still does."""
-    up = seen["rotation"][..., 2]
-    return np.stack([shapes["heading"], np.cross(up, shapes["heading"]), up], axis=-1)
+    turned, up, ahead = seen["rotation"].copy(), seen["rotation"][..., 2], shapes["heading"]
+    turned[..., 0], turned[..., 1] = ahead, cross(up, ahead)
+    return turned

@@ -310,3 +310,11 @@ def test_two_streams_share_the_real_detector_and_one_measures_the_stereo_range(d
             tracks, other = moving(rgb, camera, seconds, pose), standing(*left[:2], seconds)
     assert tracks.measured[0] and not other.measured.any()
     assert tracks.detections.centers[0, 2] == pytest.approx(2.6, abs=0.25)  # Middlebury's true disparity
+
+
+def test_a_flat_box_is_followed_with_its_size(world):
+    stream, rgb = world.stream(), world.picture(world.pose())
+    flat = replace(world.detections(world.pose()), sizes=[[0, 0.7, 0.7]])
+    for frame in range(4):
+        tracks = stream(rgb, world.camera, frame / 10, found=None if frame % 2 else flat)
+        assert tracks.detections.sizes == pytest.approx(flat.sizes, abs=1e-3)
