@@ -61,12 +61,19 @@ def follow(rows: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> tuple[np.
     indices, moves["count"] = uncovered_points(rows, flow.before)
     corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
     rays = last.camera.rays(flow.before), last.camera.rays(corners)
-    scene, distance = _usual_flow(*flow)
+    knows_ground = camera.ground is not None and camera.pitch_known
+    scene, distance = _usual_flow(*flow) if frame.pose is None or knows_ground else (0j, math.inf)
     slip = scene if frame.pose is None and len(flow.before) >= FEWEST_POINTS else 0j
     _move_pictures(rows, moves, indices, *rays, flow.after, step, elapsed, camera.lens, noise, slip)
-    is_fixed = len(flow.before) > 0 and distance < noise
-    ground = camera.ground if camera.ground is not None and camera.pitch_known and is_fixed else _NO_GROUND
-    _move_cuboids(rows, moves, camera.rays(moves["pixel"]), step, floats(ground), camera.K[1, 1])
+    ground = camera.ground if knows_ground and len(flow.before) and distance < noise else None
+    _move_cuboids(
+        rows,
+        moves,
+        camera.rays(moves["pixel"]),
+        step,
+        _NO_GROUND if ground is None else floats(ground),
+        camera.K[1, 1],
+    )
     return step, moves
 
 

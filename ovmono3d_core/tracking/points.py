@@ -86,7 +86,7 @@ class Points:
         if self._views and self._views[-1].pose is last.pose:  # its rates can now be taken about its own time
             rates = (last.rates + frame.rates) / 2 if last.rates.any() else frame.rates
             self._views[-1] = self._views[-1]._replace(rates=rates)
-        flow = Flow(*_advance(self._points, *_followed(last, frame, self.pixels, self._points["flow"])))
+        flow = Flow(*_advance(self._points, *_followed(last, frame, self._points)))
         self._points = self._points[: len(flow.after)]
         return flow
 
@@ -116,7 +116,9 @@ class Points:
             added["flow"] = neighbours["flow"]
             added["pixel"] += neighbours["pixel"] - neighbours["key_pixel"]
         if key_frame is not frame:
-            added["pixel"], changes = _followed(key_frame, frame, fresh, added["pixel"] - fresh)
+            earlier = added.copy()
+            earlier["pixel"], earlier["flow"] = fresh, added["pixel"] - fresh
+            added["pixel"], changes = _followed(key_frame, frame, earlier)
             added = added.compress(changes > 0)
         self._points = joined(self._points.compress(kept), added)
         self._count_at_key_frame = len(self)
@@ -224,13 +226,11 @@ def _to_source(pixels: Any, scale: Any) -> Any:
     return (pixels + np.float32(0.5)) * scale - 0.5
 
 
-def _followed(
-    last: Frame, frame: Frame, pixels: np.ndarray, guess: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where the pixels went, and their windows' changes in grey levels plus 1, or 0 for those lost."""
-    if not len(pixels):
+def _followed(last: Frame, frame: Frame, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the points went, and their windows' changes in grey levels plus 1, or 0 for those lost."""
+    if not len(points):
         return np.empty((0, 2)), np.empty(0)
-    start, guess = _to_gray(floats(pixels), floats(guess), last.scale)
+    start, guess = _to_gray(points, last.scale)
     end, there, changes = cv2.calcOpticalFlowPyrLK(last.gray, frame.gray, start, start + guess, **_FLOW)
     back, here, _ = cv2.calcOpticalFlowPyrLK(frame.gray, last.gray, end, end - guess, **_FLOW)
     return _arrivals(
@@ -239,15 +239,13 @@ def _followed(
 
 
 @compiled
-def _to_gray(
-    pixels: np.ndarray, flows: np.ndarray, scale: tuple[float, float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Both in the pixels of a frame's `gray`, as OpenCV takes them."""
-    starts, guesses = np.empty((len(pixels), 2), np.float32), np.empty((len(pixels), 2), np.float32)
-    for point in range(len(pixels)):
+def _to_gray(points: np.ndarray, scale: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """The points' pixels and flows in the pixels of a frame's `gray`, as OpenCV takes them."""
+    starts, guesses = np.empty((len(points), 2), np.float32), np.empty((len(points), 2), np.float32)
+    for index in range(len(points)):
         for axis in range(2):
-            starts[point, axis] = (pixels[point, axis] + 0.5) / scale[axis] - 0.5
-            guesses[point, axis] = flows[point, axis] / scale[axis]
+            starts[index, axis] = (points[index]["pixel"][axis] + 0.5) / scale[axis] - 0.5
+            guesses[index, axis] = points[index]["flow"][axis] / scale[axis]
     return starts, guesses
 
 

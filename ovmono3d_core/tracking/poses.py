@@ -22,6 +22,7 @@ from ovmono3d_core.geometry.vec3 import (
     scale,
     sub,
     trace,
+    transpose,
     vec,
 )
 
@@ -40,8 +41,19 @@ def shift_of(pose: np.ndarray) -> Vec3:
 
 @compiled
 def relative(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """inverse(pose) @ other."""
-    back, result = inverse(mat(pose)), np.zeros((4, 4))
+    """inverse(pose) @ other, for a rigid `pose`."""
+    return _undone(transpose(mat(pose)), pose, other)
+
+
+@compiled
+def _relative_to_given(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The same for a pose as it was given, which may be only nearly rigid."""
+    return _undone(inverse(mat(pose)), pose, other)
+
+
+@inner
+def _undone(back: Mat3, pose: np.ndarray, other: np.ndarray) -> np.ndarray:
+    result = np.zeros((4, 4))
     put_mat(result, matmul(back, mat(other)))
     result[0, 3], result[1, 3], result[2, 3] = apply(back, sub(shift_of(other), shift_of(pose)))
     result[3, 3] = 1
@@ -77,18 +89,19 @@ class Odometry:
 
     def advance(self, fixed_from_camera: np.ndarray, elapsed: float) -> bool:
         """Take in the next pose. Returns whether it jumped, in which case the last motion is continued."""
-        step, self.fixed_from_camera = relative(self.fixed_from_camera, fixed_from_camera), fixed_from_camera
+        step = _relative_to_given(self.fixed_from_camera, fixed_from_camera)
+        self.fixed_from_camera = fixed_from_camera
         span = elapsed or self._elapsed  # a repeated stamp still comes a frame later
         rates, is_sudden = _rates_of(step, span, self.rates, self._elapsed)
         if is_sudden and self._elapsed:
             shift, turn = self.rates * span
             step[:3, 3], step[:3, :3] = shift, cv2.Rodrigues(turn)[0]
             self.pose = self.pose @ step
-            self._fixed_from_smooth = fixed_from_camera @ relative(self.pose, UNMOVED)
+            self._fixed_from_smooth = fixed_from_camera @ _relative_to_given(self.pose, UNMOVED)
             # The rates may be what was wrong, so the next step is believed.
             self.rates, self._elapsed = np.zeros((2, 3)), 0.0
             return True
-        self.pose = relative(self._fixed_from_smooth, fixed_from_camera)
+        self.pose = _relative_to_given(self._fixed_from_smooth, fixed_from_camera)
         if elapsed:
             self.rates, self._elapsed = rates, elapsed
         return False

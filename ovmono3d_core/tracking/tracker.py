@@ -9,7 +9,7 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.tracking import motion, shape
 from ovmono3d_core.tracking.association import Positions, associate
-from ovmono3d_core.tracking.batches import outer
+from ovmono3d_core.tracking.batches import joined, outer
 from ovmono3d_core.tracking.clock import time_step
 from ovmono3d_core.tracking.motion import BIAS, FREE, POSITION, STILL, VELOCITY
 from ovmono3d_core.tracking.observations import OBSERVATION, observe
@@ -96,7 +96,7 @@ class Tracker:
         self._predict(elapsed, travel)
         tracks, rows = self._match(seen, elapsed, ids, np.empty(0) if elsewhere is None else elsewhere)
         current, born = np.empty(len(seen), _TRACK), np.ones(len(seen), bool)
-        current[rows], born[rows] = self._continued(self._tracks[tracks], seen[rows]), False
+        current[rows], born[rows] = self._continued(self._tracks.take(tracks), seen.take(rows)), False
         if born.any():
             current[born] = self._started(seen[born], ids[born])
 
@@ -107,7 +107,7 @@ class Tracker:
         motion.interact(current["filter"], mean, covariance, gaps)
         current["frame"], current["seconds"] = self._frame, self._seconds
         unseen = (self._tracks["id"][:, None] != current["id"]).all(axis=1)
-        self._tracks = np.concatenate([current, self._tracks[unseen]]) if unseen.any() else current
+        self._tracks = joined(current, self._tracks.compress(unseen))
         return result
 
     def _speeds(self, body_lengths: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ class Tracker:
 
     def _predict(self, elapsed: float, travel: np.ndarray) -> None:
         recent = self._tracks["seconds"] >= self._seconds - _GAP_SECONDS
-        self._tracks = self._tracks[recent | (self._tracks["frame"] >= self._frame - _GAP_FRAMES)]
+        self._tracks = self._tracks.compress(recent | (self._tracks["frame"] >= self._frame - _GAP_FRAMES))
         last, distance = self._tracks["last"], math.hypot(*travel)
         lasting = np.maximum(last["scale_error"] / _VIEW_ERROR, 1) ** 2
         motion.predict(
@@ -136,6 +136,8 @@ class Tracker:
         track_ids = self._tracks["id"][:, None]
         alike = self._tracks["last"]["label"][:, None] == seen["label"]
         tracks, rows = (alike & (track_ids == ids)).nonzero()
+        if ids.all():
+            return tracks, rows
         allowed = alike & (ids == 0) & (track_ids != np.append(ids, elsewhere)).all(axis=1, keepdims=True)
         mean, covariance = motion.mixture(self._tracks["filter"])
         expected = Positions(mean[:, POSITION] - self._viewpoint, covariance[:, POSITION, POSITION])
@@ -191,7 +193,7 @@ class Tracker:
         covariance[:, BIAS, BIAS] *= widening
         scales = 1 + _PARALLAX_TRUST * seen["scale_error"] * mean[:, BIAS] * widening
         scales = np.maximum(scales, _SMALLEST_SCALE)[:, None]
-        unbias = np.tile(np.eye(3, 7), (len(tracks), 1, 1))
+        unbias = np.eye(3, 7)[None].repeat(len(tracks), axis=0)
         unbias[..., BIAS] = -seen["range_error"] / scales
         position_covariances = unbias @ covariance @ unbias.swapaxes(1, 2) / scales[..., None] ** 2
         lasting = seen["covariance"] - outer(seen["range_error"])  # across the ray, where nothing reveals it
