@@ -7,10 +7,10 @@ import numpy as np
 
 from ovmono3d_core.compiled import floats, inner
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.geometry.vec3 import ZERO, Mat3, combine, exp, mat, vec
+from ovmono3d_core.geometry.vec3 import Mat3, combine, exp, mat, vec
 from ovmono3d_core.io.pixels import depths_in
 from ovmono3d_core.lift.fusion.cues import log_odds_of
-from ovmono3d_core.lift.fusion.state import LOG_DISTANCE, direction, joined, put_measurement, state_of
+from ovmono3d_core.lift.fusion.state import LOG_DISTANCE, direction, only_distance, put_measurement, state_of
 
 _ACROSS = np.linspace(0.1, 0.9, 9)  # the margin of a box is mostly background
 _GRID = np.reshape(np.meshgrid(_ACROSS, _ACROSS), (2, -1))
@@ -65,8 +65,7 @@ def surface_in(
 @inner
 def put_depth_cue(row: np.ndarray, surface: Surface) -> float:
     """Returns its log odds."""
-    slopes, mean = joined((0.0, 0.0, 1.0), ZERO), joined((0.0, 0.0, surface.log_distance), ZERO)
-    put_measurement(row, slopes, mean, 1 / surface.std)
+    put_measurement(row, only_distance(1.0), only_distance(surface.log_distance), 1 / surface.std)
     return log_odds_of(_APPLIES, surface.std, _OUTLIER_LOG_RANGE)
 
 

@@ -8,7 +8,6 @@ from ovmono3d_core.compiled import compiled, floats, inner
 from ovmono3d_core.geometry.camera import Mount
 from ovmono3d_core.geometry.vec3 import (
     EYE,
-    ZERO,
     Mat3,
     blend,
     exp,
@@ -25,16 +24,20 @@ from ovmono3d_core.lift.fusion.candidates import (
     CANDIDATES,
     Candidate,
     best_candidates,
-    reordered,
-    rotation_of,
-    sharpness,
 )
 from ovmono3d_core.lift.fusion.cues import SIZE_MEASUREMENTS, log_odds_of, put_size_cue
-from ovmono3d_core.lift.fusion.depth import Samples, put_depth_cue, surface_in
+from ovmono3d_core.lift.fusion.depth import Samples, Surface, put_depth_cue, surface_in
 from ovmono3d_core.lift.fusion.ground import ground_under
 from ovmono3d_core.lift.fusion.noise import NoiseModel
 from ovmono3d_core.lift.fusion.solver import Problem, Solution, solve
-from ovmono3d_core.lift.fusion.state import LOG_DISTANCE, ROW_SIZE, STATE_SIZE, joined, put_measurement
+from ovmono3d_core.lift.fusion.state import (
+    LOG_DISTANCE,
+    ROW_SIZE,
+    STATE_SIZE,
+    only_distance,
+    put_measurement,
+    state_of,
+)
 from ovmono3d_core.lift.lifter import Cuboid, Cuboids, LiftInput, empty_cuboids, put_cuboid
 from ovmono3d_core.lift.size_table import SizePrior, Usual, usual_of
 from ovmono3d_core.networks.crop_design import THINNEST, Estimates
@@ -50,9 +53,10 @@ _QUARTER_TURN_VARIANCE = (math.pi / 2) ** 2
 
 def fuse(seen: LiftInput, windows: Windows, estimates: Estimates[np.ndarray], noise: NoiseModel) -> Cuboids:
     """A cuboid for each box of `seen`, from the network's `estimates` for its window alone."""
-    mount = seen.camera.mount
     samples, estimates = Samples.of(seen.depth, seen.camera, seen.boxes), Estimates(*map(floats, estimates))
-    return _fuse(windows.frames, estimates, seen.priors.plain(), samples, mount, seen.fixed_camera, noise)
+    return _fuse(
+        windows.frames, estimates, seen.priors.plain(), samples, seen.camera.mount, seen.fixed_camera, noise
+    )
 
 
 @compiled
@@ -72,40 +76,21 @@ def _fuse(
     for row in range(len(ray_frames)):
         ray_frame, given = mat(ray_frames[row]), usual_of(priors, row)
         usual = _thickened(given)
-        candidates = best_candidates(estimates, row, usual, mount.pitch_known)
-        rotations, starts = np.empty((CANDIDATES, 3, 3)), np.empty((CANDIDATES, STATE_SIZE))
-        for number, candidate in enumerate(candidates):
-            put_mat(rotations[number], rotation_of(estimates, row, candidate, ray_frame, mount))
-            state = reordered(estimates.states[row, candidate.guess], candidate)
-            put(starts[number], state)
-            starts[number, LOG_DISTANCE] = mean(sub(usual.log_size, state[3:]))
+        candidates = best_candidates(estimates, row, usual, ray_frame, mount)
+        rotations, log_priors, starts = _starts(candidates, usual)
         surface = surface_in(samples, row, ray_frame, rotations, starts, usual.scale_std)
-
-        # An object looks as large as its kind usually is. So whatever speaks against the usual size (a depth
-        # image, or a given size that is unusual) speaks against the network's scale too.
-        added = surface.scale_std**2 - usual.scale_std**2 + usual.oddness**2
-        log_priors, log_odds = np.empty(CANDIDATES), np.empty((CANDIDATES, 1 + surface.measured))
-        linear = np.empty((CANDIDATES, len(_SHAPE_ROWS) + SIZE_MEASUREMENTS, ROW_SIZE))
-        distances = np.empty((CANDIDATES, 1 + surface.measured, ROW_SIZE))
-        shape_variance = (noise.table_shape * usual.shape_std) ** 2
-        for number, candidate in enumerate(candidates):
-            log_priors[number] = candidate.log_prior + sharpness(estimates.whitenings[row, candidate.guess])
-            _put_shape_cue(linear[number], estimates, row, candidate, shape_factor)
-            put_size_cue(
-                linear[number, len(_SHAPE_ROWS) :], usual.log_size, surface.scale_std, shape_variance
-            )
-            if surface.measured:
-                log_odds[number, 0] = put_depth_cue(distances[number, 0], surface)
-            log_odds[number, -1] = _put_scale_cue(
-                distances[number, -1], estimates, row, candidate, fixed_camera, scale_factor, added
-            )
-
+        linear = _shape_cues(candidates, usual, surface, shape_factor, noise.table_shape)
+        cube_depth = estimates.cube_depths[row]
+        distances, log_odds = _distance_cues(
+            candidates, usual, surface, scale_factor, fixed_camera, cube_depth
+        )
         ground = ground_under(ray_frame, mount, usual.on_ground, fixed_camera)
+
         problem = Problem(ray_frame, rotations, log_priors, starts, linear, distances, log_odds, ground)
         solution = solve(problem, None, _STEPS, _STEPS)
         size = multiply(solution.best_size, exp(sub(given.log_size, usual.log_size)))
         turns = _rotation_covariance(estimates, row, candidates, solution, mount, noise.network_shape)
-        rotation = mat(rotations[solution.best_rotation])
+        rotation = candidates[solution.best_rotation].rotation
         put_cuboid(cuboids, row, Cuboid(solution.center, size, rotation, solution.covariance, turns))
     return cuboids
 
@@ -119,40 +104,62 @@ def _thickened(usual: Usual) -> Usual:
 
 
 @inner
-def _put_shape_cue(
-    rows: np.ndarray, estimates: Estimates, row: int, candidate: Candidate, factor: float
-) -> None:
-    """The direction and the sides over the distance. `factor` is on the network's standard deviations."""
-    state = reordered(estimates.states[row, candidate.guess], candidate)
-    for number, index in enumerate(_SHAPE_ROWS):
-        slopes = reordered(estimates.whitenings[row, candidate.guess, index], candidate)
-        put_measurement(rows[number], slopes, state, 1 / factor)
+def _starts(candidates: list[Candidate], usual: Usual) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each one's rotation and log prior, and its state at the distance where it has the usual size."""
+    rotations, log_priors = np.empty((CANDIDATES, 3, 3)), np.empty(CANDIDATES)
+    starts = np.empty((CANDIDATES, STATE_SIZE))
+    for number, candidate in enumerate(candidates):
+        put_mat(rotations[number], candidate.rotation)
+        put(starts[number], candidate.state)
+        starts[number, LOG_DISTANCE] = mean(sub(usual.log_size, candidate.state[3:]))
+        log_priors[number] = candidate.log_prior
+    return rotations, log_priors, starts
 
 
 @inner
-def _put_scale_cue(
-    measurement: np.ndarray,
-    estimates: Estimates,
-    row: int,
-    candidate: Candidate,
-    fixed_camera: bool,
-    factor: float,
-    added: float,
-) -> float:
-    """How far away the object looks. That is wrong for a toy, and for anything unlike the training data.
+def _shape_cues(
+    candidates: list[Candidate], usual: Usual, surface: Surface, network_factor: float, table_factor: float
+) -> np.ndarray:
+    """The network's direction and sides over the distance, then the usual size."""
+    rows = np.empty((CANDIDATES, len(_SHAPE_ROWS) + SIZE_MEASUREMENTS, ROW_SIZE))
+    shape_variance = (table_factor * usual.shape_std) ** 2
+    for number, candidate in enumerate(candidates):
+        for row, index in enumerate(_SHAPE_ROWS):
+            slopes = state_of(candidate.whitening[index])
+            put_measurement(rows[number, row], slopes, candidate.state, 1 / network_factor)
+        put_size_cue(rows[number, len(_SHAPE_ROWS) :], usual.log_size, surface.scale_std, shape_variance)
+    return rows
 
-    The network's standard deviation is multiplied by `factor`, and then has the variance `added`.
-    Returns the log odds.
+
+@inner
+def _distance_cues(
+    candidates: list[Candidate],
+    usual: Usual,
+    surface: Surface,
+    factor: float,
+    fixed_camera: bool,
+    cube_depth: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The depth image's if it has one, then how far away the object looks, with their log odds.
+
+    The look is wrong for a toy, and for anything unlike the training data. `factor` is on the standard
+    deviation that the network states.
     """
-    state = reordered(estimates.states[row, candidate.guess], candidate)
-    slopes = reordered(estimates.whitenings[row, candidate.guess, LOG_DISTANCE], candidate)
-    if fixed_camera:  # MonoUNI's normalized depth takes the place of the network's own scale
-        state = joined((0.0, 0.0, estimates.cube_depths[row, 0]), ZERO)
-        slopes = joined((0.0, 0.0, math.exp(-estimates.cube_depths[row, 1])), ZERO)
-    precision = slopes[LOG_DISTANCE]
-    std = math.sqrt((factor / precision) ** 2 + added)
-    put_measurement(measurement, slopes, state, 1 / (precision * std))
-    return log_odds_of(_SCALE_APPLIES, std, _SCALE_OUTLIER_RANGE + 4 * std)
+    count = 1 + surface.measured
+    rows, log_odds = np.empty((CANDIDATES, count, ROW_SIZE)), np.empty((CANDIDATES, count))
+    # An object looks as large as its kind usually is. So whatever speaks against the usual size (a depth
+    # image, or a given size that is unusual) speaks against the network's scale too.
+    added = surface.scale_std**2 - usual.scale_std**2 + usual.oddness**2
+    for number, candidate in enumerate(candidates):
+        if surface.measured:
+            log_odds[number, 0] = put_depth_cue(rows[number, 0], surface)
+        state, slopes = candidate.state, state_of(candidate.whitening[LOG_DISTANCE])
+        if fixed_camera:  # MonoUNI's normalized depth takes the place of the network's own scale
+            state, slopes = only_distance(cube_depth[0]), only_distance(math.exp(-cube_depth[1]))
+        std = math.sqrt((factor / slopes[LOG_DISTANCE]) ** 2 + added)
+        put_measurement(rows[number, -1], slopes, state, 1 / (slopes[LOG_DISTANCE] * std))
+        log_odds[number, -1] = log_odds_of(_SCALE_APPLIES, std, _SCALE_OUTLIER_RANGE + 4 * std)
+    return rows, log_odds
 
 
 @inner

@@ -35,6 +35,11 @@ def joined(position: Vec3, log_spans: Vec3) -> State:
 
 
 @inner
+def only_distance(value: float) -> State:
+    return 0.0, 0.0, value, 0.0, 0.0, 0.0
+
+
+@inner
 def product(a: State, b: State) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + a[5] * b[5]
 
