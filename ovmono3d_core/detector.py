@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,10 +28,12 @@ from ovmono3d_core.modes import Mode
 from ovmono3d_core.plan import Models, Plan, check_keys, make_plan, reported, retaught
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.settings import DetectorSettings
-from ovmono3d_core.stream import Stream, StreamSettings
 from ovmono3d_core.teaching.crops import cut
 from ovmono3d_core.teaching.examples import check_replaceable, write_taught
 from ovmono3d_core.teaching.taught import Taught
+
+if TYPE_CHECKING:
+    from ovmono3d_core.stream import Stream
 
 Prompts = Sequence[str] | str
 ViewCache = Callable[..., list[Any]]  # given a `find`, and then its arguments
@@ -220,7 +222,7 @@ class Detector:
         seen = LiftInput(rgb, camera, depth, list(labels), given, boxes, priors)
         return replace(self._lift(self.models, plan.mode, seen), scores=given, boxes2d=boxes)
 
-    def stream(self, executor: Executor | None = None, **settings: Any) -> Stream:
+    def stream(self, executor: Executor | None = None, **settings: Any) -> "Stream":
         """A `Stream` for one camera. Any number of them may share this detector.
 
         Args:
@@ -228,6 +230,8 @@ class Detector:
                 inside the stream's call, and the results do not depend on the machine's speed.
             **settings: The fields of `StreamSettings`.
         """
+        from ovmono3d_core.stream import Stream, StreamSettings  # single frames are spared SciPy's 30 MB
+
         return Stream(self, StreamSettings(**settings), executor)
 
     def _reteach(self, prompt: str, change: Callable[[Taught], Taught]) -> Taught:
