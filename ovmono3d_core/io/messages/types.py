@@ -29,11 +29,24 @@ def typestore() -> Typestore:
 
 
 def make_stored(type_name: str, /, **fields: Any) -> Any:
-    """The `Make` of `typestore()`, whose own classes have no defaults and take only NumPy arrays."""
-    store = typestore()
-    for name, (kind, detail) in store.fielddefs[type_name][1]:
-        fields[name] = _stored_value(kind, detail, fields.get(name))
-    return store.types[type_name](**fields)
+    """The `Make` of `typestore()`, whose own classes have no defaults and take only NumPy arrays.
+
+    Fields that are left out share one default object, so replace them and never change them in place.
+    """
+    kind, defaults, arrays = _blank(type_name)
+    for name, (node, detail) in arrays:
+        if name in fields:
+            fields[name] = _stored_value(node, detail, fields[name])
+    return kind(**defaults | fields)
+
+
+@cache
+def _blank(type_name: str) -> tuple[Any, dict[str, Any], list[Any]]:
+    """A type's class, its fields' defaults, and the definitions of those that are arrays."""
+    fields = typestore().fielddefs[type_name][1]
+    arrays = [(name, field) for name, field in fields if field[0] in (Nodetype.ARRAY, Nodetype.SEQUENCE)]
+    defaults = {name: _stored_value(node, detail, None) for name, (node, detail) in fields}
+    return typestore().types[type_name], defaults, arrays
 
 
 def _stored_value(kind: Nodetype, detail: Any, given: Any) -> Any:
