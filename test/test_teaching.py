@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ovmono3d_core import Camera, samples
 from ovmono3d_core.cli.main import main
@@ -13,10 +14,12 @@ from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_iou
 from ovmono3d_core.io.images import read_rgb, write_rgb
 from ovmono3d_core.roadside.changes import ViewCache
+from ovmono3d_core.teaching import taught
 from ovmono3d_core.teaching.colours import colour_histograms
 from ovmono3d_core.teaching.examples import read_taught
 from ovmono3d_core.teaching.folders import read_examples
 from ovmono3d_core.teaching.pictures import read_data_set
+from ovmono3d_core.teaching.regions import propose
 
 PART = "part 7"
 COFFEE = read_rgb(samples.FOLDER / "coffee.jpg")
@@ -209,3 +212,19 @@ def test_the_tabulated_colour_histogram_is_that_of_the_fitted_formula():
         expected = np.einsum("i,j,k->ijk", warm, greenish, soft_bins(0, 0.5, 3)).reshape(1, -1)
         found = colour_histograms(np.full((9, 9, 3), colour, np.uint8), np.array([[1.0, 1, 8, 8]]))
         np.testing.assert_allclose(found, np.sqrt(expected), atol=0.006)
+
+
+def test_matching_runs_on_one_blas_thread_and_gives_the_others_back(detector, replaying, monkeypatch):
+    def threads():
+        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    during = []
+    monkeypatch.setattr(taught, "propose", lambda *given: during.append(threads()) or propose(*given))
+    detector.prompts = [PART]
+    detector.teach(PART, CROP)
+    try:
+        with threadpool_limits(2, "blas"):
+            detector.detect2d(*samples.demo_frame())
+            assert (during, threads()) == ([1], 2)
+    finally:
+        detector.forget(PART)

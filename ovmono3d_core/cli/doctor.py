@@ -35,6 +35,7 @@ TO_RUN = {
     "filelock": "filelock",
     "platformdirs": "platformdirs",
     "tabulate": "tabulate",
+    "threadpoolctl": "threadpoolctl",
     "tqdm": "tqdm",
     "typing_extensions": "typing-extensions",
 }

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from itertools import islice
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ovmono3d_core.detect.selection import Boxes, suppress
 from ovmono3d_core.detect.views import Candidates, View
@@ -18,6 +20,9 @@ from ovmono3d_core.teaching.matching import Query
 from ovmono3d_core.teaching.pictures import files_under
 from ovmono3d_core.teaching.regions import propose
 from ovmono3d_core.teaching.teacher import Teacher
+
+_BLAS_LOCK = Lock()  # the limit is the whole process's, so two frames must not set and restore it at once
+_blas = cache(ThreadpoolController)
 
 
 class _Folder(NamedTuple):
@@ -127,10 +132,12 @@ class ExampleSearch(NamedTuple):
         """Each view's candidates from text, and from examples."""
         matcher, seen = search.teacher.matcher, search.teacher.encode_views(rgb, views, search.text_queries)
         regions = (propose(rgb, each, search.firsts.tolist()) for each in seen)
-        return [
-            (each.candidates, matcher.candidates(own, search.queries))
-            for each, own in zip(seen, regions, strict=True)
-        ]
+        # After a product, BLAS's threads spin for longer than it took, and take the networks' cores.
+        with _BLAS_LOCK, _blas().limit(limits=1, user_api="blas"):
+            return [
+                (each.candidates, matcher.candidates(own, search.queries))
+                for each, own in zip(seen, regions, strict=True)
+            ]
 
     def merged(
         self,
