@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.datasets.files import explained, finite_numbers, image_size, read_json, read_lines
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, read_photo
+from ovmono3d_core.io.label_files import explained, finite_numbers, image_size, read_json, read_lines
 from ovmono3d_core.io.text import read_text
 
 _NAME_LISTS = ("classes.txt", "obj.names", "labels/classes.txt")

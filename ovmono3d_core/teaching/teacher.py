@@ -12,7 +12,7 @@ from ovmono3d_core.detect.tiling import plan_views
 from ovmono3d_core.detect.views import Candidates, View
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_intersections, box_iou
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.prompts import singular_key
 from ovmono3d_core.teaching.crops import augmentations, cut
 from ovmono3d_core.teaching.examples import MODEL, Examples

@@ -11,7 +11,7 @@ from transformers.loss.loss_for_object_detection import generalized_box_iou
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.engines.weights import model_folder
 from ovmono3d_core.io.datasets import Dataset, Frame
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.lift.paper import as_detections
 from ovmono3d_core.networks import paper_weights
 from ovmono3d_core.networks.cube_head import Cubes

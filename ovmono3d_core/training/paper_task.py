@@ -15,7 +15,7 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.engines.weights import model_file, model_folder
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.datasets import Dataset, Frame
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.lift.paper import RELEASED_FILE, as_detections
 from ovmono3d_core.networks import paper_weights
 from ovmono3d_core.networks.paper_input import Fit, Shape, shape_of

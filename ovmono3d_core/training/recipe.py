@@ -9,7 +9,7 @@ import yaml
 from pydantic import Field, field_validator
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.settings import Prompts, Settings
 
 

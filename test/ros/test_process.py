@@ -20,7 +20,7 @@ from ovmono3d.srv import Detect
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
-from ovmono3d_core.cache import cache_root
+from ovmono3d_core.cache import FORMAT, cache_root
 
 EXIT_SECONDS = 2
 
@@ -104,6 +104,13 @@ def linked_cache(folder):
     return folder
 
 
+def cache_without_models(folder):
+    """It shares the real one's compiled code, which would take a minute to make again."""
+    code = Path(f"v{FORMAT}", "code")
+    shutil.copytree(cache_root() / code, folder / code, copy_function=os.symlink)
+    return str(folder)
+
+
 def test_a_cache_that_cannot_be_written_and_then_can(start, tmp_path):
     (cache := tmp_path / "cache").touch()  # permissions would not stop root
     rig = start(cache_dir=str(cache))
@@ -135,7 +142,8 @@ def test_a_corrupt_cache_that_another_node_holds_on_a_full_disk(start, tmp_path)
 
 def test_no_network_matters_only_to_a_first_start(start, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
-    warm, cold = start(environment=offline), start(environment=offline, cache_dir=str(tmp_path / "empty"))
+    empty = cache_without_models(tmp_path / "empty")
+    warm, cold = start(environment=offline), start(environment=offline, cache_dir=empty)
     warm.says("Active", 60)
     cold.says("Cannot load the detector:", 120)
     assert "google/owlvit-base-patch32" in cold.log.partition("Cannot load")[2]
@@ -144,7 +152,7 @@ def test_no_network_matters_only_to_a_first_start(start, tmp_path):
 
 @pytest.mark.parametrize("autostart", [True, False])
 def test_sigint_during_a_build(start, tmp_path, autostart):
-    rig = start(cache_dir=str(tmp_path), autostart=autostart)
+    rig = start(cache_dir=cache_without_models(tmp_path), autostart=autostart)
     if not autostart:
         rig.client.ask(ChangeState, "change_state", transition=Transition(label="configure"))
     rig.says("done once, then cached", 60)

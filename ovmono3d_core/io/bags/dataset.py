@@ -17,8 +17,8 @@ from ovmono3d_core.io.bags.frames import WINDOW, BagFrame, BagFrames
 from ovmono3d_core.io.bags.reader import DETECTIONS, DETECTIONS_2D, Bag
 from ovmono3d_core.io.bags.topics import TopicSettings
 from ovmono3d_core.io.bags.transforms import MissingTransformError
-from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.io.messages.detections import boxes_from_message, detections_from_message
 from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.prompts import prompt_key

@@ -17,7 +17,7 @@ from ovmono3d_core.io.bags import notes
 from ovmono3d_core.io.bags.frames import BagFrame, BagFrames
 from ovmono3d_core.io.bags.reader import DETECTIONS
 from ovmono3d_core.io.bags.writer import BagWriter
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.io.messages.mapping import FramedMap
 from ovmono3d_core.io.messages.pipeline import CameraPipeline, FrameResult
 from ovmono3d_core.io.messages.types import make_stored as make

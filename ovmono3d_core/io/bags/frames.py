@@ -20,7 +20,7 @@ from ovmono3d_core.io.bags.topics import (
     is_static,
 )
 from ovmono3d_core.io.bags.transforms import MissingTransformError, Transforms
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.io.messages.camera_info import camera_info_topic, read_calibration
 from ovmono3d_core.io.messages.depth import registered_depth
 from ovmono3d_core.io.messages.frame_settings import FrameSettings

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ovmono3d_core.io.bags.reader import Bag, Record
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 
 _CLOCK_RESET = 10**9  # a stamp that goes back by less merely arrived out of order
 _BY_STAMP, _BY_LOGGED = attrgetter("stamp"), attrgetter("logged")

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.datasets.dair import INDEX, read_dair
-from ovmono3d_core.io.datasets.files import read_lines
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
 from ovmono3d_core.io.datasets.kitti import read_kitti
 from ovmono3d_core.io.datasets.kitti_raw import find_drive, read_kitti_raw
 from ovmono3d_core.io.datasets.omni3d import read_omni3d
+from ovmono3d_core.io.label_files import read_lines
 
 __all__ = ["Dataset", "Frame", "Truths", "open_dataset"]
 

@@ -10,7 +10,6 @@ from scipy.linalg import rq
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.io.datasets.files import explained, find_image, finite_numbers, read_json, read_sized_rgb
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, KittiLabels
 from ovmono3d_core.io.datasets.kitti_format import (
     OCCLUSION,
@@ -19,6 +18,7 @@ from ovmono3d_core.io.datasets.kitti_format import (
     labelled_truths,
     rows_from_boxes,
 )
+from ovmono3d_core.io.label_files import explained, find_image, finite_numbers, read_json, read_sized_rgb
 
 INDEX = "data_info.json"
 _MIN_FOR_A_PLANE = 10

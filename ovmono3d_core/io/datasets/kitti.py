@@ -8,7 +8,6 @@ import numpy as np
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT
-from ovmono3d_core.io.datasets.files import explained, find_image, finite_numbers, image_size, read_lines
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, KittiLabels, Mapped
 from ovmono3d_core.io.datasets.kitti_format import (
     boxes_from_rows,
@@ -18,6 +17,7 @@ from ovmono3d_core.io.datasets.kitti_format import (
     read_rows,
 )
 from ovmono3d_core.io.images import read_rgb
+from ovmono3d_core.io.label_files import explained, find_image, finite_numbers, image_size, read_lines
 
 # The nominal mount holds only for KITTI's own car, which is recognised by its focal lengths.
 _KITTI_GROUND = np.append(UPRIGHT, 1.65)

@@ -7,8 +7,8 @@ import numpy as np
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT
-from ovmono3d_core.io.datasets.files import explained, finite_numbers, read_lines
 from ovmono3d_core.io.datasets.frames import Frame, KittiLabels, Truths
+from ovmono3d_core.io.label_files import explained, finite_numbers, read_lines
 from ovmono3d_core.io.outputs import write_file
 from ovmono3d_core.prompts import prompt_key
 

@@ -13,9 +13,9 @@ from ovmono3d_core.detections import Detections
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.camera import Camera
 from ovmono3d_core.geometry.ground import UPRIGHT
-from ovmono3d_core.io.datasets.files import explained, find_image, finite_numbers, read_lines, read_sized_rgb
 from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
 from ovmono3d_core.io.datasets.kitti_format import is_category, label_name
+from ovmono3d_core.io.label_files import explained, find_image, finite_numbers, read_lines, read_sized_rgb
 
 _EARTH_RADIUS = 6_378_137.0
 _CAMERA_HEIGHT = 1.65

@@ -11,7 +11,9 @@ import numpy as np
 
 from ovmono3d_core.detections import Detections
 from ovmono3d_core.geometry.camera import Camera
-from ovmono3d_core.io.datasets.files import (
+from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
+from ovmono3d_core.io.images import read_depth
+from ovmono3d_core.io.label_files import (
     collector_paused,
     explained,
     find_image,
@@ -19,8 +21,6 @@ from ovmono3d_core.io.datasets.files import (
     read_json,
     read_sized_rgb,
 )
-from ovmono3d_core.io.datasets.frames import Dataset, Frame, Truths
-from ovmono3d_core.io.images import read_depth
 from ovmono3d_core.prompts import prompt_key
 
 # An Omni3D box's axes are length, down and width; ours are length, width and up.

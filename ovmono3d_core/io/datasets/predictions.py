@@ -15,9 +15,9 @@ from ovmono3d_core.detections import UNKNOWN_ANGLE_VARIANCE, UNKNOWN_POSITION_VA
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.cuboid import CORNER_SIGNS, corners
 from ovmono3d_core.io.datasets import kitti_format
-from ovmono3d_core.io.datasets.files import collector_paused, explained
 from ovmono3d_core.io.datasets.frames import Dataset, Frame
 from ovmono3d_core.io.datasets.omni3d import from_omni3d, to_omni3d
+from ovmono3d_core.io.label_files import collector_paused, explained
 from ovmono3d_core.io.outputs import atomic_output
 from ovmono3d_core.prompts import prompt_key
 

@@ -15,9 +15,9 @@ from ovmono3d_core.io.bags.frames import BagFrames, read_images
 from ovmono3d_core.io.bags.reader import CAMERA_INFO, Bag
 from ovmono3d_core.io.bags.topics import choose_image_topic
 from ovmono3d_core.io.datasets import open_dataset
-from ovmono3d_core.io.datasets.files import explained
 from ovmono3d_core.io.frames import clip_of, files_in, is_video
 from ovmono3d_core.io.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.io.messages.frame_settings import FrameSettings
 from ovmono3d_core.io.messages.images import decode_image
 from ovmono3d_core.io.video import Frame, evenly_spaced

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.datasets.files import finite_numbers
+from ovmono3d_core.io.label_files import finite_numbers
 from ovmono3d_core.io.text import read_text
 
 _COLUMNS = ("u", "v", "x", "y")

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ovmono3d_core.errors import InputError
 from ovmono3d_core.geometry.boxes2d import box_iou
-from ovmono3d_core.io.datasets.files import explained, read_json
+from ovmono3d_core.io.label_files import explained, read_json
 from ovmono3d_core.teaching.pictures import coco_boxes
 from ovmono3d_core.training.labelling.writing import INFO, LABELS, flat_annotation, omni3d_document
 

@@ -19,7 +19,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from ovmono3d_core.errors import InputError
-from ovmono3d_core.io.datasets.files import explained
+from ovmono3d_core.io.label_files import explained
 from ovmono3d_core.training.rendering.library import PHOTO_SIDE, TEXTURE_SIDE, Picture
 from ovmono3d_core.training.rendering.meshes import Model, Part, simplified
 
