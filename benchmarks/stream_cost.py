@@ -26,12 +26,13 @@ from ovmono3d_core.geometry.cuboid import corners, outlines
 from ovmono3d_core.io.datasets import open_dataset
 from ovmono3d_core.settings import DetectorSettings
 from ovmono3d_core.stream import Stream, StreamSettings
-from ovmono3d_core.tracking import points, ranging
+from ovmono3d_core.tracking import following, points, ranging
 
 SIZES, COUNTS = [(320, 240), (640, 480), (1280, 720), (1920, 1080), (3840, 2160)], [0, 10, 50, 200]
 WITHOUT_GIL = {
     cv2: ["cvtColor", "resize", "pyrDown", "calcOpticalFlowPyrLK", "goodFeaturesToTrack"],
     triangulation: ["_adjust"],
+    following: ["_move_pictures"],
     points: ["_wanted"],
     ranging: ["_measure"],
 }

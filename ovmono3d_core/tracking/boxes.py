@@ -148,8 +148,3 @@ def own_points(rows: np.ndarray, pixels: np.ndarray, behind: np.ndarray) -> tupl
                 indices[row, counts[row]] = point
                 counts[row] += 1
     return indices, counts
-
-
-def uncovered_points(rows: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`own_points`, where their depths are not known."""
-    return own_points(rows, pixels, np.zeros((len(rows), len(pixels)), bool))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ovmono3d_core.compiled import compiled, floats, inner
+from ovmono3d_core.compiled import compiled, compiled_long, floats, inner
 from ovmono3d_core.geometry.lens import Lens, pixel_of
 from ovmono3d_core.geometry.median import median
 from ovmono3d_core.geometry.vec3 import (
@@ -25,8 +25,8 @@ from ovmono3d_core.tracking.boxes import (
     SURFACE_INSIDE,
     crossing,
     height_of,
+    own_points,
     put_turned,
-    uncovered_points,
 )
 from ovmono3d_core.tracking.frames import Frame
 from ovmono3d_core.tracking.points import PIXEL_NOISE, Flow
@@ -57,27 +57,16 @@ def follow(rows: np.ndarray, flow: Flow, last: Frame, frame: Frame) -> tuple[np.
     """
     boxes, camera, moves = rows["box"], frame.camera, np.empty(len(rows), MOVE)
     step, elapsed = frame.camera_from(last), frame.seconds - last.seconds
-    noise = PIXEL_NOISE * frame.scale[0]
-    indices, moves["count"] = uncovered_points(rows, flow.before)
-    corners = np.concatenate([boxes["boxes2d"], boxes["tight_boxes2d"]], axis=1).reshape(-1, 4, 2)
-    rays = last.camera.rays(flow.before), last.camera.rays(corners)
-    knows_ground = camera.ground is not None and camera.pitch_known
-    scene, distance = _usual_flow(*flow) if frame.pose is None or knows_ground else (0j, math.inf)
-    slip = scene if frame.pose is None and len(flow.before) >= FEWEST_POINTS else 0j
-    _move_pictures(rows, moves, indices, *rays, flow.after, step, elapsed, camera.lens, noise, slip)
-    ground = camera.ground if knows_ground and len(flow.before) and distance < noise else None
-    _move_cuboids(
-        rows,
-        moves,
-        camera.rays(moves["pixel"]),
-        step,
-        _NO_GROUND if ground is None else floats(ground),
-        camera.K[1, 1],
-    )
+    noise, lens, is_posed = PIXEL_NOISE * frame.scale[0], camera.lens, frame.pose is not None
+    corners = boxes["boxes2d"], boxes["tight_boxes2d"]
+    rays = last.camera.rays(np.concatenate([flow.before, *corners], axis=None).reshape(-1, 2))
+    is_fixed = _move_pictures(rows, moves, *flow, rays, step, elapsed, lens, noise, is_posed)
+    ground = camera.ground if is_fixed and camera.ground is not None and camera.pitch_known else _NO_GROUND
+    _move_cuboids(rows, moves, camera.rays(moves["pixel"]), step, floats(ground), camera.K[1, 1])
     return step, moves
 
 
-@compiled
+@inner
 def _usual_flow(before: np.ndarray, after: np.ndarray) -> tuple[complex, float]:
     """The medians of the points' shifts, as x + iy, and of their lengths."""
     across, down, lengths = np.empty(len(before)), np.empty(len(before)), np.empty(len(before))
@@ -87,22 +76,27 @@ def _usual_flow(before: np.ndarray, after: np.ndarray) -> tuple[complex, float]:
     return complex(median(across), median(down)), median(lengths)
 
 
-@compiled
+@compiled_long
 def _move_pictures(
     rows: np.ndarray,
     moves: np.ndarray,
-    indices: np.ndarray,
-    rays: np.ndarray,
-    corner_rays: np.ndarray,
+    before: np.ndarray,
     after: np.ndarray,
+    rays: np.ndarray,
     step: np.ndarray,
     elapsed: float,
     lens: Lens,
     noise: float,
-    scene_slip: complex,
-) -> None:
-    """Predict each box's picture, and correct that by the shift and magnification that its points show."""
-    turn = mat(step)
+    is_posed: bool,
+) -> bool:
+    """Predict each box's picture, and correct that by the shift and magnification that its points show.
+
+    `rays` are the old camera's: of the points, of two corners of each 2D box, and of each tight one.
+    Returns whether the picture as a whole has stayed put.
+    """
+    indices, counts = own_points(rows, before, np.zeros((len(rows), len(before)), np.bool_))
+    usual_slip, usual_distance = _usual_flow(before, after)
+    turn, scene_slip = mat(step), 0j if is_posed or len(before) < FEWEST_POINTS else usual_slip
     predicted, errors = np.empty(indices.shape[1], np.complex128), np.empty(indices.shape[1], np.complex128)
     for row in range(len(rows)):
         box, move = rows[row]["box"], moves[row]
@@ -111,7 +105,7 @@ def _move_pictures(
         ahead = add(shift_of(step), scale(seconds, vec(box["velocity"])))
 
         middle, slip, move["growth"], move["extent"] = 0j, scene_slip, 0.0, 0.0
-        count = move["count"]
+        count = move["count"] = counts[row]
         if count >= FEWEST_POINTS:
             for number in range(count):
                 point = indices[row, number]
@@ -122,17 +116,19 @@ def _move_pictures(
             middle, slip, move["growth"], move["extent"] = fit
         zoom, offset = 1 + move["growth"], slip - move["growth"] * middle
 
+        outline, tight = len(before) + 2 * row, len(before) + 2 * (len(rows) + row)
         distance = 0.0  # of the 2D boxes' corners, on average
-        for corner in range(4):
-            distance += _surface(box, vec(corner_rays[row, corner])) / 4
-        for first, sides in ((0, box["boxes2d"]), (2, box["tight_boxes2d"])):
-            a = offset + zoom * _predict(lens, turn, ahead, scale(distance, vec(corner_rays[row, first])))
-            b = offset + zoom * _predict(lens, turn, ahead, scale(distance, vec(corner_rays[row, first + 1])))
+        for corner in (outline, outline + 1, tight, tight + 1):
+            distance += _surface(box, vec(rays[corner])) / 4
+        for first, sides in ((outline, box["boxes2d"]), (tight, box["tight_boxes2d"])):
+            a = offset + zoom * _predict(lens, turn, ahead, scale(distance, vec(rays[first])))
+            b = offset + zoom * _predict(lens, turn, ahead, scale(distance, vec(rays[first + 1])))
             sides[0], sides[1] = min(a.real, b.real), min(a.imag, b.imag)
             sides[2], sides[3] = max(a.real, b.real), max(a.imag, b.imag)
         center = offset + zoom * _predict(lens, turn, ahead, vec(box["centers"]))
         move["pixel"][0], move["pixel"][1] = center.real, center.imag
         put(move["predicted"], add(apply(turn, vec(box["centers"])), ahead))
+    return len(before) > 0 and usual_distance < noise
 
 
 @inner

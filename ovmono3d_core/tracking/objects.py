@@ -9,7 +9,7 @@ from ovmono3d_core.geometry.triangulation import Depths
 from ovmono3d_core.geometry.vec3 import add, apply, blend, mat, norm, outer, put, put_mat, sandwich, vec
 from ovmono3d_core.tracking.association import best_pairs
 from ovmono3d_core.tracking.batches import joined
-from ovmono3d_core.tracking.boxes import BOX, COLUMNS, put_turned, range_of, tight_box, uncovered_points
+from ovmono3d_core.tracking.boxes import BOX, COLUMNS, own_points, put_turned, range_of, tight_box
 from ovmono3d_core.tracking.evidence import (
     EVIDENCE,
     add_detection,
@@ -104,7 +104,8 @@ class Objects:
         earlier = np.full(len(new), -1, np.int64)
         earlier[rows] = np.where(has_range & (continued["box"]["label"] == boxes["label"][rows]), before, -1)
         place(new, old, earlier, measure(new, frame.camera, pixels, depths), drift_in(frame))
-        add_detection(new["evidence"], boxes["scores"], uncovered_points(new, pixels)[1], self.is_first)
+        counts = own_points(new, pixels, np.zeros((len(new), len(pixels)), bool))[1]
+        add_detection(new["evidence"], boxes["scores"], counts, self.is_first)
 
         is_missed = np.ones(len(old), bool)
         is_missed[before] = False

@@ -15,7 +15,7 @@ from ovmono3d_core.tracking.poses import UNMOVED, Odometry, checked_pose
 @cache
 def warm_up() -> None:
     """Follow one object through two tiny frames, which calls each compiled function of a stream."""
-    camera = Camera([[32, 0, 16], [0, 32, 16], [0, 0, 1]], 32, 32).mounted(1, 0, 0)
+    camera = Camera([[32, 0, 16], [0, 32, 16], [0, 0, 1]], 32, 32)
     gray = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8)
     found = Detections.without_covariance([""], [1], [[8, 8, 24, 24]], [[0, 0, 2]], [[1, 1, 1]], [np.eye(3)])
     odometry, points, objects = Odometry(UNMOVED), Points(), Objects()
