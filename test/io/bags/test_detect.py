@@ -9,8 +9,9 @@ from mcap_ros2.decoder import DecoderFactory
 from PIL import Image
 from rosbags.rosbag2 import StoragePlugin
 
-from ovmono3d_core import Detections
+from ovmono3d_core import Detections, compiled
 from ovmono3d_core.cli.main import main
+from ovmono3d_core.errors import InputError
 from ovmono3d_core.io.map_file import load_map
 from ovmono3d_core.io.messages.detections import detections_2d_message, detections_from_message
 from ovmono3d_core.io.messages.types import make_stored as make
@@ -187,3 +188,15 @@ def test_two_cameras_share_ids_and_a_map_and_a_third_that_fails_stops_only_itsel
     assert remembered.objects.detections.centers == pytest.approx(expected, abs=0.05)
     assert detections_from_message(*messages["/ovmono3d/map"]).centers == pytest.approx(expected, abs=0.05)
     assert np.ptp(Image.open(tmp_path / "map.png")) and (tmp_path / "seen_left.mp4").exists()
+
+
+def test_the_maps_code_is_compiled_into_the_chosen_cache(tmp_path, monkeypatch, capsys):
+    def objects_map(settings):
+        raise InputError(f"compiling in {compiled._Locator.cache_dir}")
+
+    monkeypatch.setattr(compiled._Locator, "cache_dir", "")
+    monkeypatch.setattr("ovmono3d_core.cli.bag_detect.FramedMap", objects_map)
+    (bag := tmp_path / "run.mcap").touch()
+    words = ["bag", "detect", bag, "-o", tmp_path / "out", "--prompts", "mug", "--cache-dir", tmp_path]
+    assert main(list(map(str, words))) == 1
+    assert f"compiling in {tmp_path}" in capsys.readouterr().err
