@@ -85,7 +85,7 @@ def _digest_with_imports(file: Path) -> str:
 
 @cache
 def _say_compiling() -> None:
-    log.info("Compiling the geometry. This is done once, and takes about a minute")
+    log.info("Compiling the geometry. This is done once, and can take a minute")
 
 
 class _Files(caching.FunctionCache):

@@ -52,7 +52,7 @@ def depths_in(
     pixels = boxes[:, :2, None] + grid * (boxes[:, 2:] - boxes[:, :2])[..., None]
     columns = (pixels[:, 0] * depth.shape[1] / camera.width).astype(int)
     rows = (pixels[:, 1] * depth.shape[0] / camera.height).astype(int)
-    return pixels.swapaxes(1, 2), depth.take(np.ravel_multi_index((rows, columns), depth.shape, mode="clip"))
+    return pixels.swapaxes(1, 2), depth.flat[np.ravel_multi_index((rows, columns), depth.shape, mode="clip")]
 
 
 def depth_warning(found: Detections, depth: np.ndarray | None, camera: Camera) -> str | None:
