@@ -16,6 +16,7 @@ from pathlib import Path
 # Only the first group is needed once the engines are built. The backends report on their own libraries.
 TO_RUN = {
     "numpy": "numpy",
+    "coverage": "coverage",
     "numba": "numba",
     "cv2": "opencv-python-headless",
     "PIL.Image": "pillow",

@@ -128,6 +128,11 @@ def test_pip_cannot_keep_a_library_that_apt_built_for_numpy_1(name, in_ubuntu_24
     assert in_ubuntu_24_04 not in REQUIRED[name].specifier
 
 
+@pytest.mark.parametrize("in_ubuntu", ["6.2", "7.4.4"])
+def test_pip_cannot_keep_a_coverage_that_numba_fails_on(in_ubuntu):
+    assert in_ubuntu not in REQUIRED["coverage"].specifier
+
+
 def test_the_doctor_imports_every_dependency():
     checked = set(map(canonicalize_name, (doctor.TO_RUN | doctor.TO_BUILD).values()))
     assert REQUIRED.keys() - checked == {"openvino", "backports-zstd"}  # imported by a backend and by rosbags
