@@ -1,11 +1,11 @@
 """Processor time of a frame outside the networks: 640x480, ten objects, default settings.
 
-    python benchmarks/host_time.py [CHECKOUT ...] [--backend torch] [--rounds N]
+    python benchmarks/host_time.py [CHECKOUT ...] [--backend torch] [--live] [--rounds N]
 
 The networks run once and their outputs are then replayed, so what is left is what a fast GPU waits for.
 Each other checkout, such as one of version 0.1, runs in a process of its own and takes turns with this one.
 With OpenVINO the time includes cutting views and crops. With `--backend torch` it is that of a GPU's
-host, and needs no GPU.
+host, and needs no GPU. `--live` runs the networks every time, so the rest meets cold caches.
 """
 
 import argparse
@@ -68,22 +68,31 @@ def inputs(camera: Camera) -> list[tuple[Camera, np.ndarray | None]]:
     return [(bare, None), (tilted, None), (camera, None), (camera, depth.astype(np.float32))]
 
 
-def serve(backend: str) -> None:
+def outside_networks() -> float:
+    # The first is where version 0.1 keeps it.
+    usage = sys.modules.get("ovmono3d_core.runtime.usage") or sys.modules["ovmono3d_core.engines.usage"]
+    return time.perf_counter() - sum(usage.seconds.values())
+
+
+def serve(backend: str, live: bool) -> None:
     """For each line read, prints the seconds that each setup takes on each picture."""
-    cv2.setNumThreads(1)
+    if not live:  # thread time would miss its workers
+        cv2.setNumThreads(1)
     precision = "fp32" if backend == "torch" else "auto"
     detector = Detector(
         samples.BENCH_PROMPTS, score_threshold=0, max_detections=10, backend=backend, precision=precision
     )
-    replay_networks(detector, replay := Replay())
+    replay, clock = Replay(), outside_networks if live else time.thread_time
+    if not live:
+        replay_networks(detector, replay)
     pictures, cameras = zip(*samples.vga_frames(), strict=True)
     setups = inputs(cameras[0])
     for _ in sys.stdin:
         seconds = np.zeros((len(setups), len(pictures)))
         for setup, picture in np.ndindex(seconds.shape):
-            replay.frame, started = (setup > 0, picture), time.thread_time()  # only gravity changes a crop
+            replay.frame, started = (setup > 0, picture), clock()  # only gravity changes a crop
             detector(pictures[picture], *setups[setup])
-            seconds[setup, picture] = time.thread_time() - started
+            seconds[setup, picture] = clock() - started
         print(json.dumps(seconds.tolist()), flush=True)
 
 
@@ -91,14 +100,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
     parser.add_argument("checkouts", type=Path, nargs="*", help="other versions' repositories")
     parser.add_argument("--backend", choices=("openvino", "torch"), default="openvino")
+    parser.add_argument("--live", action="store_true")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        return serve(arguments.backend)
+        return serve(arguments.backend, arguments.live)
 
     checkouts = [Path(__file__).resolve().parents[1], *arguments.checkouts]
-    command = [sys.executable, __file__, "--serve", "--backend", arguments.backend]
+    command = [
+        sys.executable,
+        __file__,
+        "--serve",
+        "--backend",
+        arguments.backend,
+        *arguments.live * ["--live"],
+    ]
     workers = [
         subprocess.Popen(
             command,
