@@ -84,8 +84,8 @@ def _digest_with_imports(file: Path) -> str:
 
 
 @cache
-def _say_compiling() -> None:
-    log.info("Compiling the geometry. This is done once, and can take a minute")
+def _say_compiling(package: str) -> None:
+    log.info("Compiling %s (done once, then cached)", package)
 
 
 class _Files(caching.FunctionCache):
@@ -102,13 +102,14 @@ class _Cache(caching.NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         files = _Files(self._function)
         try:
-            return files.load_overload(signature, context)
+            if code := files.load_overload(signature, context):
+                return code
         except Exception:
             with suppress(OSError):
                 files.flush()
-            return None
+        _say_compiling(".".join(self._function.__module__.split(".")[:2]))
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        _say_compiling()
         with suppress(OSError):
             _Files(self._function).save_overload(signature, result)

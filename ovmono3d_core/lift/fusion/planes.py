@@ -93,7 +93,7 @@ def _heights(count: int) -> tuple[np.ndarray, ...]:
     """Heights and their logs, with their prior densities for any camera and for one that is held."""
     logs = np.linspace(np.log(0.05), np.log(40), count)
     priors = ([_normal(log - median, std**2) for log in logs] for median, std in (_ANY_HEIGHT, _HELD))
-    return np.exp(logs), logs, *map(np.array, priors)
+    return np.exp(logs), logs, *map(floats, priors)
 
 
 @compiled
