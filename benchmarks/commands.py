@@ -8,6 +8,7 @@ Loading the models is left out.
 """
 
 import argparse
+import gc
 import io
 import sys
 import tempfile
@@ -166,6 +167,7 @@ def measure(case: Case, source: Path) -> None:
             )
             options += ["--examples", f"{name}={crop}"]
         for out in "first", "second":
+            gc.collect()  # or the first run's detector may count in the second's memory
             words = [word.format(input=source, out=Path(scratch, out)) for word in case.command.split()]
             started = time.process_time()
             with redirect_stdout(io.StringIO()):
