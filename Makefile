@@ -11,8 +11,9 @@ INSTALLED := $(VENV)/.installed-$(or $(ROS_DISTRO),wheels)
 # A distribution's pytest plugins are written for its own, older pytest.
 PYTEST := env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest
 ROS_TESTS := test/ros test/io/bags/test_same_as_node.py
+TORCH_TESTS := test/gpu test/training
 
-.PHONY: demo test test-ros test-core accuracy lint docs engines build setup clean
+.PHONY: demo test test-ros test-torch test-core accuracy lint docs engines build setup clean
 
 demo: build
 	$(IN_ENV) python -m ovmono3d_ros.demo out/demo.jpg
@@ -24,8 +25,11 @@ test: build engines
 test-ros: build engines
 	$(IN_ENV) $(PYTEST) $(ROS_TESTS) $(ARGS)
 
+test-torch: build engines
+	$(IN_ENV) $(NICE) $(PYTEST) $(TORCH_TESTS) $(ARGS)
+
 test-core: build engines
-	$(IN_ENV) $(NICE) $(PYTEST) $(ROS_TESTS:%=--ignore=%) $(ARGS)
+	$(IN_ENV) $(NICE) $(PYTEST) $(addprefix --ignore=,$(ROS_TESTS) $(TORCH_TESTS)) $(ARGS)
 
 accuracy: engines
 	$(IN_ENV) $(NICE) python benchmarks/accuracy_check.py "$(DATA)" $(ARGS)
